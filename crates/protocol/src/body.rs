@@ -1,0 +1,27 @@
+//! JSON bodies. Every field has a default, because each RocketMQ version leaves different ones out.
+
+/// Declares bodies with Java's field names.
+macro_rules! bodies {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(rename_all = "camelCase", default)]
+        $item
+    )*};
+}
+
+mod admin;
+mod consumer;
+mod route;
+
+pub use admin::*;
+pub use consumer::*;
+pub use route::*;
+
+/// Go writes an empty list as `null`.
+fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: serde::Deserialize<'de> + Default,
+{
+    serde::Deserialize::deserialize(deserializer).map(Option::unwrap_or_default)
+}

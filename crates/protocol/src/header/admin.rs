@@ -1,0 +1,87 @@
+headers! {
+    TopicRequest<'a> {
+        topic: &'a str = "topic",
+    }
+
+    PutTopicRequest<'a> {
+        topic: &'a str = "topic",
+        default_topic: Option<&'a str> = "defaultTopic",
+        read_queues: u32 = "readQueueNums",
+        write_queues: u32 = "writeQueueNums",
+        permission: u32 = "perm",
+        filter_type: Option<&'a str> = "topicFilterType",
+        system_flag: Option<i32> = "topicSysFlag",
+        ordered: bool = "order",
+        /// Changes, as `+name=value,-name`.
+        attributes: Option<&'a str> = "attributes",
+    }
+
+    GroupConfigRequest<'a> {
+        group: &'a str = "group",
+    }
+
+    DeleteGroupRequest<'a> {
+        group: &'a str = "groupName",
+        remove_offsets: bool = "cleanOffset" | "removeOffset",
+    }
+
+    ConsumeStatsRequest<'a> {
+        group: &'a str = "consumerGroup",
+        topic: Option<&'a str> = "topic",
+    }
+
+    ProducerGroupRequest<'a> {
+        group: &'a str = "producerGroup",
+    }
+
+    /// From a tool to a broker, and from a broker to a client.
+    ResetOffsetRequest<'a> {
+        topic: &'a str = "topic",
+        group: &'a str = "group",
+        /// Negative means the end of each queue.
+        time: i64 = "timestamp",
+        force: bool = "isForce",
+        queue_id: Option<i32> = "queueId",
+        offset: Option<i64> = "offset",
+    }
+
+    /// Asks for the offsets that clients hold: from a tool to a broker, and on to each client.
+    ConsumerStatusRequest<'a> {
+        topic: &'a str = "topic",
+        group: &'a str = "group",
+        client_id: Option<&'a str> = "clientAddr",
+    }
+
+    RunningInfoRequest<'a> {
+        group: &'a str = "consumerGroup",
+        client_id: &'a str = "clientId",
+        with_stacks: bool = "jstackEnable",
+    }
+
+    ConsumeDirectlyRequest<'a> {
+        group: &'a str = "consumerGroup",
+        client_id: Option<&'a str> = "clientId",
+        offset_id: Option<&'a str> = "msgId",
+        broker_name: Option<&'a str> = "brokerName",
+        topic: Option<&'a str> = "topic",
+    }
+
+    QueryMessageRequest<'a> {
+        topic: &'a str = "topic",
+        key: &'a str = "key",
+        max_count: i32 = "maxNum",
+        begin_time: i64 = "beginTimestamp",
+        end_time: i64 = "endTimestamp",
+        by_unique_key: bool = "_UNIQUE_KEY_QUERY",
+    }
+
+    QueryMessageResponse {
+        indexed_time: i64 = "indexLastUpdateTimestamp",
+        indexed_physical_offset: u64 = "indexLastUpdatePhyoffset",
+    }
+
+    ViewMessageRequest<'a> {
+        physical_offset: u64 = "offset",
+        topic: Option<&'a str> = "topic",
+    }
+}

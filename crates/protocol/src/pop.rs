@@ -1,0 +1,92 @@
+//! The receipts and bit sets by which pop consumers name the messages that they hold.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Serialize};
+
+use crate::DecodeError;
+
+/// The revive queue id that marks an ordered pop.
+pub const ORDERED_REVIVE_QUEUE: i32 = 999;
+
+/// Clients build this from a pop's reply and send it back to settle the message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub start_offset: u64,
+    pub pop_time: i64,
+    pub invisible_millis: i64,
+    pub revive_queue_id: i32,
+    /// 0 for the topic itself; 1 and 2 for Apache's two kinds of pop retry topic.
+    pub marker: u8,
+    pub broker_name: String,
+    pub queue_id: i32,
+    pub offset: u64,
+}
+
+impl fmt::Display for Receipt {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { start_offset, pop_time, invisible_millis, revive_queue_id, .. } = self;
+        let Self { marker, broker_name, queue_id, offset, .. } = self;
+        write!(formatter, "{start_offset} {pop_time} {invisible_millis} {revive_queue_id} ")?;
+        write!(formatter, "{marker} {broker_name} {queue_id} {offset}")
+    }
+}
+
+impl FromStr for Receipt {
+    type Err = DecodeError;
+
+    fn from_str(text: &str) -> Result<Self, DecodeError> {
+        let mut parts = text.split(' ');
+        let mut parse = || {
+            Some(Self {
+                start_offset: parts.next()?.parse().ok()?,
+                pop_time: parts.next()?.parse().ok()?,
+                invisible_millis: parts.next()?.parse().ok()?,
+                revive_queue_id: parts.next()?.parse().ok()?,
+                marker: parts.next()?.parse().ok()?,
+                broker_name: parts.next()?.into(),
+                queue_id: parts.next()?.parse().ok()?,
+                offset: parts.next()?.parse().ok()?,
+            })
+        };
+        parse().ok_or(DecodeError::Malformed("pop receipt"))
+    }
+}
+
+/// Acknowledges several messages that one pop took from one queue.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BatchAck {
+    #[serde(rename = "c", alias = "consumerGroup")]
+    pub group: String,
+    #[serde(rename = "t", alias = "topic")]
+    pub topic: String,
+    #[serde(rename = "r", alias = "retry")]
+    pub marker: String,
+    #[serde(rename = "so", alias = "startOffset")]
+    pub start_offset: u64,
+    #[serde(rename = "q", alias = "queueId")]
+    pub queue_id: i32,
+    #[serde(rename = "rq", alias = "reviveQueueId")]
+    pub revive_queue_id: i32,
+    #[serde(rename = "pt", alias = "popTime")]
+    pub pop_time: i64,
+    #[serde(rename = "it", alias = "invisibleTime")]
+    pub invisible_millis: i64,
+    /// Base64 of a little-endian bit set that counts from `start_offset`.
+    #[serde(rename = "b", alias = "bitSet")]
+    pub bits: String,
+}
+
+impl BatchAck {
+    pub fn offsets(&self) -> Result<impl Iterator<Item = u64>, DecodeError> {
+        let bytes =
+            STANDARD.decode(&self.bits).map_err(|_| DecodeError::Malformed("ack bit set"))?;
+        Ok((0..bytes.len() * 8)
+            .filter(move |bit| bytes[bit / 8] >> (bit % 8) & 1 == 1)
+            .map(|bit| self.start_offset.saturating_add(bit as u64)))
+    }
+}

@@ -1,0 +1,101 @@
+//! A message's properties: `name 0x01 value 0x02`, repeated, with no escaping.
+
+pub const TAGS: &str = "TAGS";
+/// The user's keys, joined by spaces.
+pub const KEYS: &str = "KEYS";
+pub const UNIQUE_KEY: &str = "UNIQ_KEY";
+pub const WAIT: &str = "WAIT";
+pub const ORDER_KEY: &str = "__SHARDINGKEY";
+pub const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
+
+pub const DELAY_LEVEL: &str = "DELAY";
+pub const DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
+pub const DELAY_MILLIS: &str = "TIMER_DELAY_MS";
+pub const DELIVER_AT: &str = "TIMER_DELIVER_MS";
+/// The due time, on a message that has been through a timer.
+pub const DELIVERED_AT: &str = "TIMER_OUT_MS";
+pub const CANCEL_TIMER: &str = "TIMER_DEL_UNIQKEY";
+
+pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
+pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+pub const RECONSUME_TIMES: &str = "RECONSUME_TIME";
+pub const MAX_RECONSUME_TIMES: &str = "MAX_RECONSUME_TIMES";
+
+pub const TRANSACTION: &str = "TRAN_MSG";
+pub const PRODUCER_GROUP: &str = "PGROUP";
+pub const TRANSACTION_CHECKS: &str = "TRANSACTION_CHECK_TIMES";
+pub const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+
+pub const CORRELATION_ID: &str = "CORRELATION_ID";
+pub const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
+pub const TIME_TO_LIVE: &str = "TTL";
+pub const MESSAGE_TYPE: &str = "MSG_TYPE";
+pub const CLUSTER: &str = "CLUSTER";
+
+pub const POP_RECEIPT: &str = "POP_CK";
+pub const REGION: &str = "MSG_REGION";
+pub const TRACE_ON: &str = "TRACE_ON";
+
+/// The record format has 15 bits for the length of the properties.
+pub const BYTES_MAX: usize = i16::MAX as usize;
+
+const NAME_END: u8 = 1;
+const VALUE_END: u8 = 2;
+
+/// Encoded properties, read in place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Properties<'a>(pub &'a str);
+
+impl<'a> Properties<'a> {
+    /// Leaves out pairs with an empty name or value, as Java does.
+    #[inline]
+    pub fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            while !rest.is_empty() {
+                let end = memchr::memchr(VALUE_END, rest.as_bytes()).unwrap_or(rest.len());
+                let pair = &rest[..end];
+                rest = rest.get(end + 1..).unwrap_or_default();
+                match pair.bytes().position(|byte| byte == NAME_END) {
+                    Some(at) if at > 0 && at + 1 < end => {
+                        return Some((&pair[..at], &pair[at + 1..]));
+                    }
+                    _ => {}
+                }
+            }
+            None
+        })
+    }
+
+    /// Of two pairs with one name the later counts, as it does for clients.
+    #[inline]
+    pub fn get(self, name: &str) -> Option<&'a str> {
+        self.iter().filter(|pair| pair.0 == name).last().map(|pair| pair.1)
+    }
+
+    /// A copy without the pairs of these names.
+    pub fn without(self, names: &[&str]) -> String {
+        let mut copy = String::with_capacity(self.0.len() + 64);
+        for (name, value) in self.iter().filter(|pair| !names.contains(&pair.0)) {
+            push(&mut copy, name, value);
+        }
+        copy
+    }
+}
+
+/// Appends a pair to encoded properties, which may lack their final separator.
+#[inline]
+pub fn push(encoded: &mut String, name: &str, value: &str) {
+    if encoded.as_bytes().last().is_some_and(|last| *last != VALUE_END) {
+        encoded.push(VALUE_END.into());
+    }
+    encoded.push_str(name);
+    encoded.push(NAME_END.into());
+    encoded.push_str(value);
+    encoded.push(VALUE_END.into());
+}
+
+/// Whether text can be a name or value without being taken for a separator.
+pub fn is_encodable(text: &str) -> bool {
+    memchr::memchr2(NAME_END, VALUE_END, text.as_bytes()).is_none()
+}

@@ -1,0 +1,61 @@
+use apogee_protocol::body::*;
+use apogee_protocol::json;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+#[test]
+fn reads_bare_integer_keys() {
+    let body =
+        br#"{"brokerDatas":[{"brokerAddrs":{0:"h:1", 12:"{1:"},"brokerName":"b"}],"x":[1,2]}"#;
+    let route: Route = json::decode(body).unwrap();
+    assert_eq!(route.broker_datas[0].broker_addrs, [(0, "h:1".into()), (12, "{1:".into())].into());
+}
+
+#[test]
+fn reads_and_writes_objects_as_keys() {
+    let body = concat!(
+        r#"{"offsetTable":{{"topic":"t}","brokerName":"b","queueId":0}:5,"#,
+        r#"{"topic":"t}","brokerName":"b","queueId":1}:-1}}"#
+    );
+    let table: OffsetTable = json::decode(body.as_bytes()).unwrap();
+    assert_eq!(table.offset_table.0.values().collect::<Vec<_>>(), [&5, &-1]);
+    assert_eq!(json::encode(&table), body.as_bytes());
+}
+
+#[test]
+fn follows_references() {
+    let body = br#"{"consumerDataSet":[{"subscriptionDataSet":[{"topic":"t"}]},
+        {"subscriptionDataSet":[{"$ref":"$.consumerDataSet[0].subscriptionDataSet[0]"}]}]}"#;
+    let heartbeat: Heartbeat = json::decode(body).unwrap();
+    assert_eq!(heartbeat.consumer_data_set[1].subscription_data_set[0].topic, "t");
+    assert!(json::decode::<Heartbeat>(br#"{"clientID":{"$ref":"$.missing"}}"#).is_err());
+}
+
+#[test]
+fn reads_a_go_heartbeat() {
+    let body = br#"{"clientID":"c","producerDataSet":null,"consumerDataSet":[{"groupName":"g",
+        "consumeType":"CONSUME_PASSIVELY","messageModel":"BroadCasting","consumeFromWhere":"UNKNOWN",
+        "subscriptionDataSet":[{"topic":"t","subString":"a","codeSet":["97"],"expressionType":"",
+        "subVersion":1700000000123456789}]}]}"#;
+    let consumer = json::decode::<Heartbeat>(body).unwrap().consumer_data_set.remove(0);
+    assert_eq!(consumer.message_model, MessageModel::Broadcasting);
+    assert_eq!(consumer.subscription_data_set[0].sub_version, 1_700_000_000_123_456_789);
+}
+
+#[test]
+fn refuses_deep_nesting() {
+    let body = format!(r#"{{"$ref":{}"#, "[".repeat(100_000));
+    assert!(json::decode::<Heartbeat>(body.as_bytes()).is_err());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 5000, ..Default::default() })]
+
+    #[test]
+    fn standard_json_means_what_it_always_did(text in r#"([{}\[\]:,"\\ é1-]|"a"|\{"b":){0,12}"#) {
+        let ours = json::decode::<serde_json::Value>(text.as_bytes());
+        if let Ok(standard) = serde_json::from_str::<serde_json::Value>(&text) {
+            prop_assert_eq!(ours.unwrap(), standard);
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! The one task that owns a connection's socket.
+//!
+//! Each turn reads what has arrived, collects the replies that are ready, and writes everything in
+//! one system call. Memory is bounded by not reading while too much is owed to the peer.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use apogee_protocol::{Command, DecodeError, Encoding};
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{Instant, Sleep};
+
+use crate::connection::Phase;
+use crate::inbound::Inbound;
+use crate::outbound::Outbound;
+use crate::{Connection, Reply, Service};
+
+/// Past this many unwritten bytes of replies, no more replies are made.
+const UNWRITTEN_BYTES_MAX: usize = 1 << 20;
+/// Limits on the requests of one connection that await their replies.
+const OWED_REPLIES_MAX: usize = 1 << 16;
+const OWED_REQUEST_BYTES_MAX: usize = 32 << 20;
+/// Idleness is sampled this often per timeout, so that traffic never touches a timer.
+const IDLE_SAMPLES: u32 = 8;
+
+/// Why a connection ended.
+#[derive(Debug, thiserror::Error)]
+pub enum Closed {
+    #[error("closed by the peer")]
+    ByPeer,
+    #[error("closed by this end")]
+    Locally,
+    #[error("idle for too long")]
+    Idle,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Protocol(#[from] DecodeError),
+}
+
+/// What a response needs to know of its request.
+#[derive(Clone, Copy)]
+struct Envelope {
+    opaque: i32,
+    encoding: Encoding,
+    oneway: bool,
+    request_bytes: usize,
+}
+
+struct Owed {
+    envelope: Envelope,
+    response: BoxFuture<'static, Command>,
+}
+
+impl Future for Owed {
+    type Output = (Envelope, Command);
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
+        self.response.poll_unpin(context).map(|response| (self.envelope, response))
+    }
+}
+
+/// Runs a connection until it ends, and says why it did.
+pub struct Driver<T, S> {
+    connection: Connection,
+    stream: T,
+    service: S,
+    inbound: Inbound,
+    outbound: Outbound,
+    /// How much of `outbound` may be replies. Our own requests never stop us from reading, or two
+    /// ends that both write a lot would wait for each other.
+    reply_bytes: usize,
+    in_order: VecDeque<Owed>,
+    later: FuturesUnordered<Owed>,
+    owed_request_bytes: usize,
+    congestion: Option<BoxFuture<'static, ()>>,
+    draining: bool,
+    idle_timer: Pin<Box<Sleep>>,
+    idle_sample: Duration,
+    quiet_samples: u32,
+}
+
+impl<T: AsyncRead + AsyncWrite + Unpin, S: Service + Unpin> Driver<T, S> {
+    pub(crate) fn new(
+        connection: Connection,
+        stream: T,
+        service: S,
+        idle_timeout: Duration,
+    ) -> Self {
+        let idle_sample = idle_timeout / IDLE_SAMPLES;
+        Self {
+            connection,
+            stream,
+            service,
+            inbound: Inbound::new(),
+            outbound: Outbound::default(),
+            reply_bytes: 0,
+            in_order: VecDeque::new(),
+            later: FuturesUnordered::new(),
+            owed_request_bytes: 0,
+            congestion: None,
+            draining: false,
+            idle_timer: Box::pin(tokio::time::sleep(idle_sample)),
+            idle_sample,
+            quiet_samples: 0,
+        }
+    }
+
+    /// Returns when nothing more can be done without a wake-up.
+    fn run(&mut self, context: &mut Context) -> Result<(), Closed> {
+        loop {
+            let wants_to_read = self.receive(context)?;
+            self.collect_replies(context);
+            let was_full = self.reply_bytes >= UNWRITTEN_BYTES_MAX;
+            let written = self.transmit(context)?;
+            if self.draining
+                && written
+                && !was_full
+                && self.in_order.is_empty()
+                && self.later.is_empty()
+            {
+                return Err(Closed::Locally);
+            }
+            let has_room_again = was_full && self.reply_bytes < UNWRITTEN_BYTES_MAX;
+            if !(has_room_again || wants_to_read && self.may_read()) {
+                return self.check_idle(context);
+            }
+        }
+    }
+
+    fn may_read(&self) -> bool {
+        self.reply_bytes < UNWRITTEN_BYTES_MAX
+            && self.in_order.len() + self.later.len() < OWED_REPLIES_MAX
+            && self.owed_request_bytes < OWED_REQUEST_BYTES_MAX
+    }
+
+    /// Handles what one read brings. Returns false if a wake-up will announce further input.
+    fn receive(&mut self, context: &mut Context) -> Result<bool, Closed> {
+        let mut has_read = false;
+        while self.may_read() {
+            if let Some(command) = self.inbound.next_frame()? {
+                self.dispatch(command);
+                continue;
+            }
+            if has_read {
+                break;
+            }
+            if self.is_congested(context) {
+                return Ok(false);
+            }
+            match self.inbound.poll_read(Pin::new(&mut self.stream), context)? {
+                Poll::Pending => return Ok(false),
+                Poll::Ready(0) => return Err(Closed::ByPeer),
+                Poll::Ready(_) => (has_read, self.quiet_samples) = (true, 0),
+            }
+        }
+        Ok(true)
+    }
+
+    fn is_congested(&mut self, context: &mut Context) -> bool {
+        let congestion = self.congestion.take().or_else(|| self.service.congestion());
+        self.congestion =
+            congestion.and_then(|mut wait| wait.poll_unpin(context).is_pending().then_some(wait));
+        self.congestion.is_some()
+    }
+
+    fn dispatch(&mut self, command: Command) {
+        if command.is_response() {
+            // Nobody waits for a late response, nor for the Go client's answers to oneway requests.
+            let waiting = self.connection.shared.state.lock().waiting.remove(&command.opaque);
+            if let Some(waiting) = waiting {
+                let _ = waiting.send(command);
+            }
+            return;
+        }
+        if self.draining {
+            return;
+        }
+        let envelope = Envelope {
+            opaque: command.opaque,
+            encoding: command.encoding,
+            oneway: command.is_oneway(),
+            request_bytes: command.body.len() + command.fields.text_bytes(),
+        };
+        self.owed_request_bytes += envelope.request_bytes;
+        match self.service.request(command) {
+            Reply::Now(response) => self.respond(envelope, response),
+            Reply::InOrder(response) => self.in_order.push_back(Owed { envelope, response }),
+            Reply::Later(response) => self.later.push(Owed { envelope, response }),
+        }
+    }
+
+    fn collect_replies(&mut self, context: &mut Context) {
+        while let Some(Poll::Ready((envelope, response))) =
+            self.in_order.front_mut().map(|owed| owed.poll_unpin(context))
+        {
+            self.in_order.pop_front();
+            self.respond(envelope, response);
+        }
+        // These replies can be large, and are only made when polled.
+        while !self.later.is_empty()
+            && self.reply_bytes < UNWRITTEN_BYTES_MAX
+            && let Poll::Ready(Some((envelope, response))) = self.later.poll_next_unpin(context)
+        {
+            self.respond(envelope, response);
+        }
+    }
+
+    fn respond(&mut self, envelope: Envelope, mut response: Command) {
+        self.owed_request_bytes -= envelope.request_bytes;
+        if !envelope.oneway {
+            response.opaque = envelope.opaque;
+            response.encoding = envelope.encoding;
+            response.mark_response();
+            let before = self.outbound.len();
+            self.outbound.push(&response);
+            self.reply_bytes += self.outbound.len() - before;
+        }
+    }
+
+    /// Writes replies and our own requests. Returns whether all of them are written.
+    fn transmit(&mut self, context: &mut Context) -> Result<bool, Closed> {
+        loop {
+            let requests_remain = self.take_requests(context)?;
+            let before = self.outbound.len();
+            let written = self.outbound.poll_write(Pin::new(&mut self.stream), context)?.is_ready();
+            if self.outbound.len() < before {
+                self.quiet_samples = 0;
+                self.reply_bytes = self.reply_bytes.min(self.outbound.len());
+            }
+            if !written || !requests_remain {
+                return Ok(written);
+            }
+        }
+    }
+
+    /// Returns whether requests had to be left for when the socket has caught up.
+    fn take_requests(&mut self, context: &mut Context) -> Result<bool, Closed> {
+        let mut state = self.connection.shared.state.lock();
+        if state.phase == Phase::Closed {
+            return Err(Closed::Locally);
+        }
+        self.draining = state.phase == Phase::Draining;
+        if !state.driver.as_ref().is_some_and(|waker| waker.will_wake(context.waker())) {
+            state.driver = Some(context.waker().clone());
+        }
+        if state.requests.is_empty() || self.outbound.len() >= UNWRITTEN_BYTES_MAX {
+            return Ok(!state.requests.is_empty());
+        }
+        self.outbound.append(&mut state.requests);
+        drop(state);
+        self.connection.shared.progress.notify_waiters();
+        Ok(false)
+    }
+
+    fn check_idle(&mut self, context: &mut Context) -> Result<(), Closed> {
+        while self.idle_timer.poll_unpin(context).is_ready() {
+            self.quiet_samples += 1;
+            if self.quiet_samples > IDLE_SAMPLES {
+                return Err(Closed::Idle);
+            }
+            self.idle_timer.as_mut().reset(Instant::now() + self.idle_sample);
+        }
+        Ok(())
+    }
+}
+
+impl<T: AsyncRead + AsyncWrite + Unpin, S: Service + Unpin> Future for Driver<T, S> {
+    type Output = Closed;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Closed> {
+        match self.run(context) {
+            Ok(()) => Poll::Pending,
+            Err(closed) => {
+                self.connection.close();
+                Poll::Ready(closed)
+            }
+        }
+    }
+}
+
+impl<T, S> Drop for Driver<T, S> {
+    fn drop(&mut self) {
+        self.connection.close();
+    }
+}

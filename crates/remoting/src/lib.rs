@@ -1,0 +1,14 @@
+//! One multiplexed connection of RocketMQ's classic protocol. Both ends are alike: each sends
+//! requests through a [`Connection`] and answers the other's through a [`Service`].
+//!
+//! This crate is internal to Apogee, and its API may change in any release.
+
+mod connection;
+mod driver;
+mod inbound;
+mod outbound;
+mod service;
+
+pub use connection::{CallError, Connection, PendingResponse};
+pub use driver::{Closed, Driver};
+pub use service::{NoService, Reply, Service};

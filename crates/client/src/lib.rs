@@ -1,0 +1,6 @@
+//! An async client for Apogee and Apache RocketMQ.
+
+#![warn(missing_docs)]
+
+#[doc(hidden)]
+pub mod raw;

@@ -1,0 +1,181 @@
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use apogee_protocol::{Command, DecodeError};
+use apogee_remoting::{CallError, Connection, NoService, PendingResponse, Service};
+use tokio::net::TcpStream;
+use tokio::sync::SetOnce;
+
+/// As long as a broker keeps a silent connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Why a call has no result.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("cannot connect to {address}: {reason}")]
+    Connect { address: String, reason: Arc<io::Error> },
+    #[error(transparent)]
+    Call(#[from] CallError),
+    #[error("{remark} (code {code})")]
+    Refused { code: i32, remark: String },
+    #[error("the response makes no sense: {0}")]
+    Garbled(#[from] DecodeError),
+}
+
+impl Failure {
+    pub(crate) fn refusal(response: Command) -> Self {
+        Self::Refused { code: response.code, remark: response.remark }
+    }
+
+    pub fn code(&self) -> Option<i32> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+}
+
+/// Sees each request before it leaves, and each response.
+pub trait Interceptor: Send + Sync {
+    fn request(&self, address: &str, request: &mut Command);
+    fn response(&self, address: &str, request_code: i32, response: &Command);
+}
+
+/// One connection to a name server or broker. It is not opened again once it has closed.
+#[derive(Clone)]
+pub struct Link(Arc<Inner>);
+
+struct Inner {
+    address: String,
+    connection: Connection,
+    dialled: Arc<SetOnce<Result<(), Arc<io::Error>>>>,
+    interceptor: OnceLock<Arc<dyn Interceptor>>,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.connection.drain();
+    }
+}
+
+impl Link {
+    /// Connects to `host:port`, for an end that only asks.
+    pub async fn connect(address: &str, timeout: Duration) -> Result<Self, Failure> {
+        let link = Self::open(address, timeout, NoService);
+        link.0.dialled.wait().await;
+        link.dial_failure().map_or(Ok(link), Err)
+    }
+
+    /// Starts to connect. Requests wait in order until that has succeeded.
+    pub fn open(address: &str, timeout: Duration, service: impl Service + Unpin + 'static) -> Self {
+        let connection = Connection::new();
+        let dialled = Arc::new(SetOnce::new());
+        let link = Self(Arc::new(Inner {
+            address: address.to_owned(),
+            connection: connection.clone(),
+            dialled: dialled.clone(),
+            interceptor: OnceLock::new(),
+        }));
+        let address = address.to_owned();
+        tokio::spawn(async move {
+            match dial(&address, timeout).await {
+                Ok(stream) => {
+                    let _ = dialled.set(Ok(()));
+                    let reason = connection.drive(stream, service, IDLE_TIMEOUT).await;
+                    tracing::debug!(address, %reason, "connection ended");
+                }
+                Err(reason) => {
+                    let _ = dialled.set(Err(Arc::new(reason)));
+                    connection.close();
+                }
+            }
+        });
+        link
+    }
+
+    /// Only a link's first interceptor counts.
+    pub fn intercept(&self, interceptor: Arc<dyn Interceptor>) {
+        let _ = self.0.interceptor.set(interceptor);
+    }
+
+    pub fn address(&self) -> &str {
+        &self.0.address
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.0.connection
+    }
+
+    /// Queues any request. `decode` is given its response, whatever the code.
+    pub fn start<T>(&self, request: Command, decode: fn(Command) -> Result<T, Failure>) -> Call<T> {
+        let code = request.code;
+        let pending = self.0.connection.start(self.intercepted(request));
+        Call { link: self.clone(), code, pending, decode }
+    }
+
+    /// Queues a request that gets no response.
+    pub fn oneway(&self, request: Command) -> Result<(), Failure> {
+        self.0.connection.oneway(self.intercepted(request)).map_err(|error| self.explain(error))
+    }
+
+    fn intercepted(&self, mut request: Command) -> Command {
+        if let Some(interceptor) = self.0.interceptor.get() {
+            interceptor.request(&self.0.address, &mut request);
+        }
+        request
+    }
+
+    fn dial_failure(&self) -> Option<Failure> {
+        let reason = self.0.dialled.get()?.clone().err()?;
+        Some(Failure::Connect { address: self.0.address.clone(), reason })
+    }
+
+    /// A request that waited for a connection which never came has certainly not arrived.
+    fn explain(&self, error: CallError) -> Failure {
+        self.dial_failure().unwrap_or(error.into())
+    }
+}
+
+async fn dial(address: &str, timeout: Duration) -> io::Result<TcpStream> {
+    let stream = tokio::time::timeout(timeout, TcpStream::connect(address)).await??;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+/// The response to a request that is already queued. It has no time limit of its own.
+#[must_use = "dropping a call abandons its response"]
+pub struct Call<T> {
+    link: Link,
+    code: i32,
+    pending: Result<PendingResponse, CallError>,
+    decode: fn(Command) -> Result<T, Failure>,
+}
+
+impl<T> Call<T> {
+    pub async fn within(self, timeout: Duration) -> Result<T, Failure> {
+        tokio::time::timeout(timeout, self).await.unwrap_or(Err(CallError::TimedOut.into()))
+    }
+
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+}
+
+impl<T> Future for Call<T> {
+    type Output = Result<T, Failure>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
+        let response = match &mut self.pending {
+            Ok(pending) => ready!(Pin::new(pending).poll(context)),
+            Err(error) => Err(*error),
+        };
+        let response = response.map_err(|error| self.link.explain(error))?;
+        if let Some(interceptor) = self.link.0.interceptor.get() {
+            interceptor.response(self.link.address(), self.code, &response);
+        }
+        Poll::Ready((self.decode)(response))
+    }
+}

@@ -1,0 +1,79 @@
+//! Which messages a subscription wants: a list of tags, or an SQL92 condition on properties.
+//!
+//! This crate is internal to Apogee, and its API may change in any release.
+
+mod error;
+mod sql;
+mod tags;
+
+use std::sync::Arc;
+
+use apogee_protocol::{Properties, property};
+
+pub use error::FilterError;
+use sql::Selector;
+use tags::Tags;
+
+/// The longest expression of either type: room for a list of 20,000 short values.
+const BYTES_MAX: usize = 256 * 1024;
+
+/// A compiled subscription expression. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Filter(Kind);
+
+#[derive(Clone, Debug)]
+enum Kind {
+    All,
+    Tags(Tags),
+    Sql(Arc<Selector>),
+}
+
+impl Filter {
+    pub fn all() -> Self {
+        Self(Kind::All)
+    }
+
+    /// The type is `TAG` or `SQL92`. Go clients may leave it empty, which means `TAG`.
+    pub fn parse(expression_type: &str, expression: &str) -> Result<Self, FilterError> {
+        if expression.len() > BYTES_MAX {
+            return Err(FilterError::TooLong { bytes: expression.len() });
+        }
+        Ok(Self(match (expression_type, expression) {
+            ("TAG" | "", "*" | "") => Kind::All,
+            ("TAG" | "", _) => Kind::Tags(Tags::parse(expression)?),
+            ("SQL92", _) => Kind::Sql(Arc::new(Selector::parse(expression)?)),
+            _ => return Err(FilterError::UnknownType(error::excerpt(expression_type))),
+        }))
+    }
+
+    #[inline]
+    pub fn matches_all(&self) -> bool {
+        matches!(self.0, Kind::All)
+    }
+
+    /// False only if no message with this `java_hash` of its tag (0 for none) can match, so that
+    /// an index can skip it unread.
+    #[inline]
+    pub fn may_match(&self, tag_hash: i32) -> bool {
+        match &self.0 {
+            Kind::All | Kind::Sql(_) => true,
+            Kind::Tags(tags) => tags.contains_hash(tag_hash),
+        }
+    }
+
+    #[inline]
+    pub fn matches(&self, properties: Properties<'_>) -> bool {
+        match &self.0 {
+            Kind::All => true,
+            Kind::Tags(tags) => {
+                properties.get(property::TAGS).is_some_and(|tag| tags.contains(tag))
+            }
+            Kind::Sql(selector) => selector.matches(properties),
+        }
+    }
+}
+
+/// Java's `String.trim`, which takes control characters and leaves Unicode spaces.
+fn java_trim(text: &str) -> &str {
+    text.trim_matches(|character| character <= ' ')
+}

@@ -1,0 +1,2 @@
+// Package interop drives the stock rocketmq-client-go against a broker. Start it with interop/run.
+package interop

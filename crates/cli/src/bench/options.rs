@@ -1,0 +1,90 @@
+use std::time::Duration;
+
+use clap::{Args, Subcommand, value_parser};
+
+use super::message::STAMP_BYTES;
+
+const EXAMPLES: &str = "\
+Examples:
+  apogee bench send --producers 4 --in-flight 256     the highest rate
+  apogee bench send --rate 10000 --consumers 2        latency from send to receive
+  apogee bench pull                                   read back what was sent";
+
+/// Leaves room for a header in the largest frame. Brokers usually stop at 4 MiB.
+const SIZE_MAX: i64 = 15 << 20;
+const DURATION_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Options {
+    #[command(subcommand)]
+    pub(super) load: Load,
+    /// The topic to use. Its messages stay after the run.
+    #[arg(long, global = true, default_value = "apogee-bench")]
+    pub(super) topic: String,
+    /// The producer and consumer group.
+    #[arg(long, global = true, default_value = "apogee-bench")]
+    pub(super) group: String,
+    /// The broker to load [default: the first by name].
+    #[arg(long, global = true)]
+    pub(super) broker_name: Option<String>,
+    /// End the run if a connection waits this long with no response.
+    #[arg(long, global = true, default_value = "10s", value_parser = duration)]
+    pub(super) stall_timeout: Duration,
+    /// Print the result as JSON.
+    #[arg(long, global = true)]
+    pub(super) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Load {
+    /// Send messages, and with --consumers receive them as they arrive.
+    Send(SendOptions),
+    /// Read the topic's backlog, 32 messages at a time.
+    Pull(PullOptions),
+}
+
+#[derive(Args)]
+pub(super) struct SendOptions {
+    /// Connections that send.
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
+    pub producers: u32,
+    /// Unanswered requests allowed on each connection.
+    #[arg(long, default_value_t = 64, value_parser = value_parser!(u32).range(1..))]
+    pub in_flight: u32,
+    /// Bytes in each body.
+    #[arg(long, default_value_t = 1024, value_parser = value_parser!(u32).range(STAMP_BYTES as i64..=SIZE_MAX))]
+    pub size: u32,
+    /// Queues to send to in turn [default: all of the topic's, or 16 for a new topic].
+    #[arg(long, value_parser = value_parser!(u32).range(1..=65_536))]
+    pub queues: Option<u32>,
+    /// Stop after this long [default: 10s, unless --count is given].
+    #[arg(long, value_parser = duration)]
+    pub duration: Option<Duration>,
+    /// Stop after this many requests.
+    #[arg(long, value_parser = value_parser!(u64).range(1..))]
+    pub count: Option<u64>,
+    /// Messages a second, over all producers. Latency then counts from when each message was due,
+    /// and a broker that falls behind makes the run longer.
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    pub rate: Option<u32>,
+    /// Connections that receive the messages meanwhile.
+    #[arg(long, default_value_t = 0)]
+    pub consumers: u32,
+}
+
+#[derive(Args)]
+pub(super) struct PullOptions {
+    /// Connections that share the queues. Each queue has one pull in flight.
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
+    pub consumers: u32,
+    /// Read for this long, starting over at the end [default: read everything once].
+    #[arg(long, value_parser = duration)]
+    pub duration: Option<Duration>,
+}
+
+fn duration(text: &str) -> anyhow::Result<Duration> {
+    let duration = humantime::parse_duration(text)?;
+    anyhow::ensure!(!duration.is_zero() && duration <= DURATION_MAX, "must be from 1ns to 365days");
+    Ok(duration)
+}

@@ -1,0 +1,121 @@
+//! The broker and topic under load: finding them, and connecting.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use apogee_client::raw::{Interceptor, Link};
+use apogee_protocol::body::MASTER_ID;
+use apogee_protocol::code::response;
+use apogee_protocol::{Command, Encoding, name};
+use tokio::net::TcpStream;
+
+use super::Options;
+
+const NEW_TOPIC_QUEUES: u32 = 16;
+
+pub struct Names {
+    pub broker: String,
+    pub topic: String,
+    pub group: String,
+}
+
+pub struct Target {
+    pub names: Names,
+    /// How many the topic had on this broker before the run, if it was there.
+    pub queues: Option<u32>,
+    pub timeout: Duration,
+    broker: Link,
+}
+
+impl Target {
+    pub async fn find(name_servers: &str, options: &Options) -> anyhow::Result<Self> {
+        name::check_topic(&options.topic)?;
+        name::check_group(&options.group)?;
+        let timeout = options.stall_timeout;
+        let name_server = connect_to_any(name_servers, timeout).await?;
+        let brokers = name_server.cluster_info().within(timeout).await?.broker_addr_table;
+        let (broker_name, address) = brokers
+            .into_iter()
+            .filter(|(name, _)| options.broker_name.as_ref().is_none_or(|wanted| wanted == name))
+            .find_map(|(name, mut broker)| Some((name, broker.broker_addrs.remove(&MASTER_ID)?)))
+            .with_context(|| format!("{} knows no such broker", name_server.address()))?;
+        let queues = match name_server.route(&options.topic).within(timeout).await {
+            Ok(route) => (route.queue_datas.iter())
+                .find(|queues| queues.broker_name == broker_name)
+                .map(|queues| queues.read_queue_nums.min(queues.write_queue_nums)),
+            Err(failure) if failure.code() == Some(response::TOPIC_NOT_EXIST) => None,
+            Err(failure) => return Err(failure).context("cannot look the topic up"),
+        };
+        let broker = Link::connect(&address, timeout).await?;
+        let (topic, group) = (options.topic.clone(), options.group.clone());
+        Ok(Self { names: Names { broker: broker_name, topic, group }, queues, timeout, broker })
+    }
+
+    /// Returns how many queues to use. A topic that exists is never changed: it may be in use.
+    pub async fn ensure_queues(&self, wanted: Option<u32>) -> anyhow::Result<u32> {
+        if let Some(present) = self.queues {
+            let queues = wanted.unwrap_or(present);
+            ensure!(
+                (1..=present).contains(&queues),
+                "topic {} has {present} queues: name a new one with --topic",
+                self.names.topic
+            );
+            return Ok(queues);
+        }
+        let queues = wanted.unwrap_or(NEW_TOPIC_QUEUES);
+        let created = self.broker.create_topic(&self.names.topic, queues, None);
+        created.within(self.timeout).await.context("cannot create the topic")?;
+        Ok(queues)
+    }
+
+    pub async fn offsets(&self, queue_id: i32) -> anyhow::Result<Range<u64>> {
+        let least = self.broker.min_offset(&self.names.topic, queue_id).within(self.timeout);
+        let next = self.broker.max_offset(&self.names.topic, queue_id).within(self.timeout);
+        Ok(least.await?..next.await?)
+    }
+
+    /// A link for each queue, out of this many connections; none if there are no consumers.
+    pub async fn consumer_links(&self, consumers: u32, queues: u32) -> anyhow::Result<Vec<Link>> {
+        ensure!(consumers <= queues, "{queues} queues are too few for {consumers} consumers");
+        let mut links = Vec::new();
+        for _ in 0..consumers {
+            let link = Link::connect(self.broker.address(), self.timeout).await?;
+            link.intercept(Arc::new(JsonHeaders));
+            links.push(link);
+        }
+        Ok(links.into_iter().cycle().take(queues as usize).collect())
+    }
+
+    pub async fn dial(&self) -> anyhow::Result<TcpStream> {
+        let address = self.broker.address();
+        let failure = || format!("cannot connect to {address}");
+        let attempt = tokio::time::timeout(self.timeout, TcpStream::connect(address));
+        let stream = attempt.await.with_context(failure)?.with_context(failure)?;
+        stream.set_nodelay(true)?;
+        Ok(stream)
+    }
+}
+
+async fn connect_to_any(addresses: &str, timeout: Duration) -> anyhow::Result<Link> {
+    let mut failures = Vec::new();
+    for address in addresses.split(';') {
+        match Link::connect(address.trim(), timeout).await {
+            Ok(link) => return Ok(link),
+            Err(failure) => failures.push(failure.to_string()),
+        }
+    }
+    bail!("no name server answers: {}", failures.join("; "))
+}
+
+/// Stock clients send JSON, which costs a broker more than the binary header that ours prefers.
+struct JsonHeaders;
+
+impl Interceptor for JsonHeaders {
+    fn request(&self, _: &str, request: &mut Command) {
+        request.encoding = Encoding::Json;
+    }
+
+    fn response(&self, _: &str, _: i32, _: &Command) {}
+}

@@ -25,7 +25,7 @@ use options::{Load, PullOptions, SendOptions};
 use producer::Producer;
 use report::Report;
 use schedule::Schedule;
-use tally::Tally;
+use tally::{Fault, Tally};
 use target::Target;
 
 /// A refusal is counted and the run goes on. A broken or silent connection ends the run.
@@ -89,7 +89,10 @@ async fn send(target: &Rc<Target>, load: &SendOptions, report: &mut Report) -> a
         let producer = Producer { schedule, template, tally, window: load.in_flight as usize };
         workers.spawn_local(producer.run(stream, target.timeout));
     }
-    supervise(&mut workers, consumers, report).await?;
+    supervise(&mut workers, consumers, report).await.inspect_err(|_| {
+        let answered = sent.counts().messages + sent.counts().errors();
+        sent.fail(Fault::Unanswered, schedule.taken() - answered);
+    })?;
     if consumers > 0 {
         await_delivery(&sent, &received, target.timeout).await?;
     }
@@ -134,7 +137,7 @@ async fn await_delivery(sent: &Tally, received: &Tally, timeout: Duration) -> an
     let missing = || sent.counts().messages.saturating_sub(received.counts().messages);
     while let missing @ 1.. = missing() {
         if received.counts().latest.max(sends_ended).elapsed() > timeout {
-            received.fail(tally::Fault::Missing, missing);
+            received.fail(Fault::Missing, missing);
             bail!("{missing} confirmed messages did not arrive");
         }
         tokio::time::sleep(Duration::from_millis(10)).await;

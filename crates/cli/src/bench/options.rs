@@ -45,6 +45,7 @@ pub(super) enum Load {
 }
 
 #[derive(Args)]
+#[cfg_attr(test, derive(Default))]
 pub(super) struct SendOptions {
     /// Connections that send.
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]

@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 
 use super::message::Template;
 use super::schedule::Schedule;
-use super::tally::{Fault, Tally};
+use super::tally::Tally;
 
 /// Enough to make a system call's cost small, and little enough to stay in the cache.
 const BUFFER_BYTES: usize = 128 << 10;
@@ -31,18 +31,8 @@ pub struct Producer {
 type InFlight = FxHashMap<i32, Duration>;
 
 impl Producer {
-    pub async fn run(self, stream: TcpStream, timeout: Duration) -> Result<(), Failure> {
-        let mut requests = InFlight::default();
-        let outcome = self.exchange(stream, &mut requests, timeout).await;
-        outcome.inspect_err(|_| self.tally.fail(Fault::Unanswered, requests.len() as u64))
-    }
-
-    async fn exchange(
-        &self,
-        mut stream: TcpStream,
-        requests: &mut InFlight,
-        timeout: Duration,
-    ) -> Result<(), Failure> {
+    pub async fn run(self, mut stream: TcpStream, timeout: Duration) -> Result<(), Failure> {
+        let requests = &mut InFlight::default();
         let (mut reader, mut writer) = stream.split();
         let (mut input, mut output, mut written) = (BytesMut::new(), Vec::new(), 0);
         let mut watchdog = tokio::time::interval((timeout / 4).max(Duration::from_millis(1)));
@@ -118,5 +108,71 @@ impl Producer {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use apogee_protocol::Command;
+    use tokio::net::TcpListener;
+
+    use super::super::options::SendOptions;
+    use super::super::tally::Fault;
+    use super::super::target::Names;
+    use super::*;
+
+    /// Answers each window of 4 backwards and twice over, with every fourth request refused.
+    async fn answer(listener: TcpListener, windows: usize) -> TcpStream {
+        let (mut stream, _) = listener.accept().await.unwrap();
+        let mut input = BytesMut::new();
+        for _ in 0..windows {
+            let mut opaques = Vec::new();
+            while opaques.len() < 4 {
+                match frame::decode(&mut input).unwrap() {
+                    Some(request) => opaques.push(request.opaque),
+                    None => assert!(stream.read_buf(&mut input).await.unwrap() > 0),
+                }
+            }
+            assert!(input.is_empty(), "more than a window was in flight");
+            let mut output = Vec::new();
+            for &opaque in opaques.iter().rev().chain(&opaques) {
+                let code = if opaque % 4 == 0 { response::FLUSH_DISK_TIMEOUT } else { 0 };
+                let mut reply = Command { opaque, ..Command::new(code) };
+                reply.mark_response();
+                frame::encode(&reply, &mut output);
+            }
+            stream.write_all(&output).await.unwrap();
+        }
+        stream
+    }
+
+    async fn send_twelve(windows: usize, timeout: Duration) -> (Result<(), Failure>, Tally) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let load = SendOptions { count: Some(12), ..SendOptions::default() };
+        let (start, names) = (Instant::now(), Names::default());
+        let tally = Tally::new(start).unwrap();
+        let producer = Producer {
+            schedule: Rc::new(Schedule::start(start, &load)),
+            template: Rc::new(Template::new(&names, 1, 1, 16)),
+            tally: tally.clone(),
+            window: 4,
+        };
+        (tokio::join!(producer.run(stream, timeout), answer(listener, windows)).0, tally)
+    }
+
+    #[tokio::test]
+    async fn each_request_counts_once_and_only_code_zero_succeeds() {
+        let (outcome, tally) = send_twelve(3, Duration::from_secs(60)).await;
+        outcome.unwrap();
+        assert_eq!((tally.counts().messages, tally.counts().errors()), (9, 3));
+        assert_eq!(tally.counts().faults[&Fault::Code(response::FLUSH_DISK_TIMEOUT)], 3);
+    }
+
+    #[tokio::test]
+    async fn a_silent_broker_ends_the_run() {
+        let (outcome, tally) = send_twelve(0, Duration::from_millis(20)).await;
+        assert!(matches!(outcome, Err(Failure::Call(CallError::TimedOut))));
+        assert_eq!(tally.counts().messages, 0);
     }
 }

@@ -133,7 +133,7 @@ impl Progress<'_> {
         let mut line = format!("{:>4}s", self.start.elapsed().as_secs());
         for ((side, tally), shown) in self.report.0.iter().zip(&mut self.shown) {
             let counts = tally.counts();
-            let (total, errors) = (counts.messages, counts.faults.values().sum::<u64>());
+            let (total, errors) = (counts.messages, counts.errors());
             let rate = (total - std::mem::replace(shown, total)) as f64 / seconds;
             line += &format!("   {side} {total:>9} ({rate:>7.0}/s, {errors} errors)");
         }

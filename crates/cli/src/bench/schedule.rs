@@ -52,6 +52,10 @@ impl Schedule {
         Some((self.next.replace(self.next.get() + 1), due))
     }
 
+    pub fn taken(&self) -> u64 {
+        self.next.get()
+    }
+
     pub fn is_over(&self, now: Duration) -> bool {
         self.next.get() == self.count
             || matches!(self.pace, Pace::Unlimited { duration } if now >= duration)
@@ -107,16 +111,7 @@ mod tests {
 
     fn schedule(rate: Option<u32>, count: Option<u64>) -> Schedule {
         let duration = Some(Duration::from_secs(1));
-        let load = SendOptions {
-            producers: 1,
-            in_flight: 1,
-            size: 16,
-            queues: None,
-            consumers: 0,
-            duration,
-            count,
-            rate,
-        };
+        let load = SendOptions { duration, count, rate, ..SendOptions::default() };
         Schedule::start(Instant::now(), &load)
     }
 

@@ -30,12 +30,18 @@ pub struct Counts {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     Code(i32),
-    /// A request whose connection broke or fell silent.
+    /// A request that was in flight when a connection broke or fell silent.
     Unanswered,
     /// A stored message that no pull returned.
     Missing,
     /// A pulled message from another offset or queue than the one asked for.
     Misplaced,
+}
+
+impl Counts {
+    pub fn errors(&self) -> u64 {
+        self.faults.values().sum()
+    }
 }
 
 impl Tally {

@@ -15,6 +15,7 @@ use super::Options;
 
 const NEW_TOPIC_QUEUES: u32 = 16;
 
+#[cfg_attr(test, derive(Default))]
 pub struct Names {
     pub broker: String,
     pub topic: String,

@@ -1,0 +1,84 @@
+"""Measures Apogee and Apache RocketMQ in turn, and prints one Markdown table."""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from broker import BenchError
+from comparison import FULL, QUICK, Comparison
+from load import LOADS, Generator
+from table import APACHE, APOGEE, Results, render
+
+ROOT = Path(__file__).resolve().parents[2]
+FLUSH_MODES = ["async", "sync"]
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="bench/run",
+        description=__doc__,
+        epilog="APOGEE_BIN names a binary to use instead of building one.",
+    )
+    parser.add_argument("--broker", choices=["apogee", "apache"], help="only this broker")
+    parser.add_argument("--flush", choices=FLUSH_MODES, help="only this flush mode")
+    parser.add_argument("--load", choices=LOADS, action="append", help="only these; may repeat")
+    parser.add_argument(
+        "--quick", action="store_true", help="one short run of each load, against a cold Apache"
+    )
+    parser.add_argument(
+        "--data", type=Path, default=ROOT / "target", help="where to keep the brokers' files"
+    )
+    options = parser.parse_args()
+    options.plan = {
+        flush: names
+        for flush in ([options.flush] if options.flush else FLUSH_MODES)
+        if (names := [name for name in options.load or LOADS if flush in LOADS[name].rate_targets])
+    }
+    if not options.plan:
+        parser.error("a backlog is pulled only with async flush")
+    return options
+
+
+def build() -> Path:
+    command = ["cargo", "build", "--release", "-p", "apogee-mq", "--bin", "apogee"]
+    command += ["--message-format", "json-render-diagnostics"]
+    messages = map(json.loads, subprocess.check_output(command, cwd=ROOT).splitlines())
+    return next(Path(message["executable"]) for message in messages if message.get("executable"))
+
+
+def compare(options: argparse.Namespace, results: Results) -> None:
+    binary = Path(os.environ.get("APOGEE_BIN") or build()).resolve()
+    # Apache starts first. Paused through the other's long warm-up, a registration could expire.
+    programs = {APACHE: ROOT / "interop/apache", APOGEE: binary}
+    programs = {name: programs[name] for name in programs if options.broker in (None, name.lower())}
+    if APACHE in programs:
+        subprocess.run([programs[APACHE], "install"], check=True)
+    options.data.mkdir(parents=True, exist_ok=True)
+    effort = QUICK if options.quick else FULL
+    comparison = Comparison(programs, Generator(binary), effort, options.data, results)
+    for flush, names in options.plan.items():
+        comparison.run(flush, names)
+
+
+def main() -> None:
+    options = parse_options()
+    # The brokers are in process groups of their own, so only unwinding stops them.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    results = Results()
+    try:
+        compare(options, results)
+    except (BenchError, OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"bench/run: {error}")
+    except KeyboardInterrupt:
+        sys.exit("bench/run: interrupted")
+    print(render(results))
+    if options.quick:
+        print("\nA quick run: Apache was not warmed up, so the ratios flatter Apogee.")
+
+
+main()

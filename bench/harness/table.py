@@ -1,0 +1,90 @@
+"""The samples of a whole run, and their medians as one Markdown table."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from typing import TypeVar
+
+from broker import Footprint
+from load import LOADS, Sample
+
+Item = TypeVar("Item")
+
+APOGEE, APACHE = "Apogee", "Apache"
+READY_MILLIS_MAX = 100
+IDLE_MEGABYTES_MAX = 20
+ABSENT = "-"
+
+
+@dataclass
+class Results:
+    # By load and flush mode, then by broker.
+    samples: dict[tuple[str, str], dict[str, list[Sample]]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(list))
+    )
+    footprints: dict[str, list[Footprint]] = field(default_factory=lambda: defaultdict(list))
+
+
+def render(results: Results) -> str:
+    rows = [["Load", "Measure", APOGEE, APACHE, "Ratio", "Target", "Met"]]
+    for (name, flush), samples in results.samples.items():
+        rows += _load_rows(name, flush, samples)
+    rows += _footprint_rows(results.footprints)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
+
+
+def _load_rows(name: str, flush: str, samples: Mapping[str, list[Sample]]) -> Iterator[list[str]]:
+    load = LOADS[name]
+    rates = _medians(samples, lambda sample: sample.rate)
+    target = load.rate_targets[flush]
+    verdict = _verdict(rates[0], rates[1], target, "{}x")
+    yield [f"{load.title}, {flush} flush", "messages/s", *_cells(rates, ",.0f"), *verdict]
+
+    costs = _medians(samples, lambda sample: sample.broker_micros)
+    verdict = _verdict(costs[1], costs[0], load.cpu_target, "1/{}")
+    yield ["", "broker CPU, µs/message", *_cells(costs, ".2f"), *verdict]
+
+    costs = _medians(samples, lambda sample: sample.generator_micros)
+    yield ["", "generator CPU, µs/message", *_cells(costs, ".2f"), "", "", ""]
+
+    if any(sample.errors for runs in samples.values() for sample in runs):
+        errors = [_errors(samples.get(broker, [])) for broker in (APOGEE, APACHE)]
+        yield ["", "errors, in all runs", *errors, "", "", ""]
+
+
+def _footprint_rows(footprints: Mapping[str, list[Footprint]]) -> Iterator[list[str]]:
+    millis = _medians(footprints, lambda each: each.ready_seconds * 1e3)
+    yield ["start", "ready, ms", *_cells(millis, ",.0f"), *_ceiling(millis[0], READY_MILLIS_MAX)]
+    resident = _medians(footprints, lambda each: each.resident_bytes / 1e6)
+    verdict = _ceiling(resident[0], IDLE_MEGABYTES_MAX)
+    yield ["idle", "resident, MB", *_cells(resident, ",.1f"), *verdict]
+    anonymous = _medians(footprints, lambda each: each.anonymous_bytes / 1e6)
+    yield ["", "of which anonymous, MB", *_cells(anonymous, ",.1f"), "", "", ""]
+
+
+def _medians(items: Mapping[str, list[Item]], value: Callable[[Item], float]) -> list[float | None]:
+    return [median(map(value, items[name])) if name in items else None for name in (APOGEE, APACHE)]
+
+
+def _cells(values: Sequence[float | None], style: str) -> list[str]:
+    return [ABSENT if value is None else format(value, style) for value in values]
+
+
+def _verdict(high: float | None, low: float | None, target: int, shape: str) -> list[str]:
+    if not high or not low:
+        return [ABSENT, shape.format(target), ABSENT]
+    ratio = high / low
+    return [shape.format(f"{ratio:.2f}"), shape.format(target), "yes" if ratio >= target else "no"]
+
+
+def _ceiling(value: float | None, limit: int) -> list[str]:
+    return ["", f"under {limit}", ABSENT if value is None else "yes" if value < limit else "no"]
+
+
+def _errors(samples: Sequence[Sample]) -> str:
+    total = sum((sample.errors for sample in samples), Counter[str]())
+    listing = ", ".join(f"{name}: {count:,}" for name, count in sorted(total.items()))
+    return listing or ("0" if samples else ABSENT)

@@ -61,7 +61,6 @@ func TestGroupContinuesAtItsStoredOffset(t *testing.T) {
 		return err == nil && offset == 0
 	})
 	must(t, client.UpdateOffset(queue, 3))
-	// The first consumer stays, so that its oneway update is not lost with its connection.
 	eventually(t, "the stored offset", func() bool {
 		must(t, client.PersistOffset(context.Background(), f.topic))
 		return f.storedOffset(queue) == 3

@@ -13,7 +13,9 @@ func TestRequestGetsItsReply(t *testing.T) {
 	f := newFixture(t, 1)
 	replier := f.producer()
 	f.subscribe(subscription{handle: func(request *primitive.MessageExt) consumer.ConsumeResult {
-		if reply, err := consumer.CreateReplyMessage(request, append([]byte("re: "), request.Body...)); err == nil {
+		if reply, err := consumer.CreateReplyMessage(request, nil); err == nil {
+			// Set here because CreateReplyMessage drops the body that it is given.
+			reply.Body = append([]byte("re: "), request.Body...)
 			_, _ = replier.SendSync(context.Background(), reply) // a failure shows as a missing reply
 		}
 		return consumer.ConsumeSuccess

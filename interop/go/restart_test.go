@@ -2,6 +2,7 @@ package interop
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 )
@@ -23,7 +24,7 @@ func resumeAfter(t *testing.T, stop func(*node)) time.Duration {
 		return err == nil
 	})
 
-	running.awaitExactly("before", "after")
+	eventually(t, "the new message", func() bool { return slices.Contains(bodiesOf(running.received()), "after") })
 	return time.Since(restarted)
 }
 

@@ -89,6 +89,7 @@
             <!-- No periodic rebalance, so that one which does happen proves a notice from the broker. -->
             <rocketmq.client.rebalance.waitInterval>3600000</rocketmq.client.rebalance.waitInterval>
             <com.rocketmq.remoting.client.worker.size>1</com.rocketmq.remoting.client.worker.size>
+            <logback.configurationFile>${project.basedir}/src/client4/logback.xml</logback.configurationFile>
           </systemPropertyVariables>
           <properties>
             <!-- The cases mostly wait, so many more of them than cores can run at once. -->

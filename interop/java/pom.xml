@@ -80,8 +80,6 @@
         <configuration>
           <argLine>-Xmx1g -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dfile.encoding=UTF-8 "-Duser.home=${client.home}"</argLine>
           <disableXmlReport>true</disableXmlReport>
-          <!-- With concurrent cases, Surefire's lines for each class count the wrong ones. -->
-          <printSummary>false</printSummary>
           <trimStackTrace>true</trimStackTrace>
           <systemPropertyVariables>
             <!-- A client that lacks a name server address would ask an outside host for one. -->

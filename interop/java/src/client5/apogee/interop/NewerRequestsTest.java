@@ -1,20 +1,29 @@
 package apogee.interop;
 
 import static apogee.interop.support.Await.await;
+import static apogee.interop.support.Messages.body;
 import static apogee.interop.support.Messages.message;
+import static apogee.interop.support.Messages.numbered;
 import static apogee.interop.support.Messages.withProperty;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 
 import apogee.interop.support.Await;
+import apogee.interop.support.Code;
 import apogee.interop.support.DiffersFromApache;
 import apogee.interop.support.InteropCase;
 import apogee.interop.support.Subscriber;
 import java.util.List;
 import java.util.Map;
 import org.apache.rocketmq.client.consumer.MessageSelector;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.TopicConfig;
+import org.apache.rocketmq.common.compression.CompressionType;
+import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
 
 /** Requests and fields of the basic protocol that only 5.x clients have. */
 class NewerRequestsTest extends InteropCase {
@@ -39,6 +48,37 @@ class NewerRequestsTest extends InteropCase {
         admin.createAndUpdateTopicConfig(broker.address(), config);
 
         assertEquals("FIFO", admin.examineTopicConfig(broker.address(), topic).getAttributes().get("message.type"));
+    }
+
+    @Test
+    void groupIsDeletedWithItsOffsets() throws Exception {
+        broker.createTopic(topic, 1);
+        broker.append(topic, 0, numbered("message", 3));
+        broker.createGroup(group, Map.of());
+        broker.storeOffset(group, topic, 0, 2);
+        DefaultMQAdminExt admin = clients.admin();
+
+        admin.deleteSubscriptionGroup(broker.address(), group, true);
+
+        var groups = await(() -> admin.getAllSubscriptionGroup(broker.address(), 30_000)).getSubscriptionGroupTable();
+        assertFalse(groups.containsKey(group));
+        broker.createGroup(group, Map.of());
+        assertEquals(0, broker.queryOffset(group, topic, 0).expect(Code.SUCCESS).number("offset"));
+    }
+
+    @ParameterizedTest
+    @EnumSource(names = {"LZ4", "ZSTD"})
+    void bodyInANewerCodecPassesThrough(CompressionType codec) throws Exception {
+        broker.createTopic(topic, 1);
+        String text = "compress me ".repeat(10_000);
+        DefaultMQProducer producer = clients.producer();
+        producer.setCompressType(codec);
+
+        producer.send(message(topic, text));
+
+        MessageExt stored = broker.awaitMessages(topic, 0, 1).get(0);
+        assertEquals(text, body(stored));
+        assertEquals(codec.getCompressionFlag(), stored.getSysFlag() & 0x700);
     }
 
     @Test

@@ -78,7 +78,7 @@ class AdminTest extends InteropCase {
     }
 
     @Test
-    void groupIsCreatedChangedAndDeleted() throws Exception {
+    void groupIsCreatedAndChanged() throws Exception {
         var config = Release.groupConfig();
         config.setGroupName(group);
         config.setRetryMaxTimes(3);
@@ -89,9 +89,6 @@ class AdminTest extends InteropCase {
         admin.createAndUpdateSubscriptionGroupConfig(broker.address(), config);
         assertEquals(2, admin.examineSubscriptionGroupConfig(broker.address(), group).getRetryQueueNums());
         assertTrue(groupNames().contains(group));
-
-        admin.deleteSubscriptionGroup(broker.address(), group, true);
-        assertFalse(groupNames().contains(group));
     }
 
     @Test
@@ -102,19 +99,6 @@ class AdminTest extends InteropCase {
         admin.deleteSubscriptionGroup(broker.address(), group, false);
 
         assertFalse(groupNames().contains(group));
-    }
-
-    @Test
-    void deletingAGroupCanForgetItsOffsets() throws Exception {
-        broker.createTopic(topic, 1);
-        broker.append(topic, 0, numbered("message", 3));
-        broker.createGroup(group, Map.of());
-        broker.storeOffset(group, topic, 0, 2);
-
-        broker.call(new Request(Code.DELETE_GROUP).with("groupName", group).with("cleanOffset", true)).expect(Code.SUCCESS);
-
-        broker.createGroup(group, Map.of());
-        assertEquals(0, broker.queryOffset(group, topic, 0).expect(Code.SUCCESS).number("offset"));
     }
 
     @Test

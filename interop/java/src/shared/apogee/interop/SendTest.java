@@ -15,7 +15,6 @@ import apogee.interop.support.Await;
 import apogee.interop.support.Broker;
 import apogee.interop.support.Code;
 import apogee.interop.support.InteropCase;
-import apogee.interop.support.Release;
 import apogee.interop.support.Reply;
 import apogee.interop.support.Request;
 import java.net.InetSocketAddress;
@@ -28,15 +27,12 @@ import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
 import org.apache.rocketmq.common.UtilAll;
-import org.apache.rocketmq.common.compression.CompressionType;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageClientExt;
 import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.params.provider.EnumSource;
 
 /** The ways to send, and what the broker keeps of a message. */
 class SendTest extends InteropCase {
@@ -141,14 +137,11 @@ class SendTest extends InteropCase {
                 stored.stream().map(message -> ((MessageClientExt) message).getOffsetMsgId()).toList());
     }
 
-    @ParameterizedTest
-    @EnumSource(CompressionType.class)
-    void compressedBodyPassesThrough(CompressionType codec) throws Exception {
+    @Test
+    void compressedBodyPassesThrough() throws Exception {
         String text = "compress me ".repeat(10_000);
-        DefaultMQProducer producer = clients.producer();
-        Release.compressWith(producer, codec);
 
-        producer.send(message(topic, text), queue(0));
+        clients.producer().send(message(topic, text), queue(0));
 
         MessageExt stored = broker.awaitMessages(topic, 0, 1).get(0);
         assertEquals(text, body(stored));

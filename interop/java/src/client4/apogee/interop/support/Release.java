@@ -1,8 +1,6 @@
 package apogee.interop.support;
 
 import java.util.Set;
-import org.apache.rocketmq.client.producer.DefaultMQProducer;
-import org.apache.rocketmq.common.compression.CompressionType;
 import org.apache.rocketmq.common.protocol.heartbeat.MessageModel;
 import org.apache.rocketmq.common.protocol.route.TopicRouteData;
 import org.apache.rocketmq.common.subscription.SubscriptionGroupConfig;
@@ -25,10 +23,5 @@ public final class Release {
 
     static TopicRouteData decodeRoute(byte[] body) {
         return RemotingSerializable.decode(body, TopicRouteData.class);
-    }
-
-    @SuppressWarnings("deprecation") // 4.9 has no other way to choose the codec
-    public static void compressWith(DefaultMQProducer producer, CompressionType type) {
-        producer.getDefaultMQProducerImpl().setCompressType(type);
     }
 }

@@ -1,8 +1,6 @@
 package apogee.interop.support;
 
 import java.util.Set;
-import org.apache.rocketmq.client.producer.DefaultMQProducer;
-import org.apache.rocketmq.common.compression.CompressionType;
 import org.apache.rocketmq.remoting.protocol.RemotingSerializable;
 import org.apache.rocketmq.remoting.protocol.heartbeat.MessageModel;
 import org.apache.rocketmq.remoting.protocol.route.TopicRouteData;
@@ -25,9 +23,5 @@ public final class Release {
 
     static TopicRouteData decodeRoute(byte[] body) {
         return RemotingSerializable.decode(body, TopicRouteData.class);
-    }
-
-    public static void compressWith(DefaultMQProducer producer, CompressionType type) {
-        producer.setCompressType(type);
     }
 }

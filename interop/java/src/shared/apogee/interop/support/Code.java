@@ -19,7 +19,6 @@ public final class Code {
     public static final int ROUTE = 105;
     public static final int CREATE_GROUP = 200;
     public static final int PRODUCER_CONNECTIONS = 204;
-    public static final int DELETE_GROUP = 207;
     public static final int SEND_SHORT_HEADER = 310;
 
     public static final int SUCCESS = 0;

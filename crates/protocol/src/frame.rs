@@ -9,8 +9,8 @@ use crate::{Command, DecodeError, Encoding};
 
 /// The largest frame that the Java client reads or writes.
 pub const FRAME_BYTES_MAX: usize = 16 << 20;
-/// Room for the largest properties even if JSON escapes every byte of them.
-pub const HEADER_BYTES_MAX: usize = 256 << 10;
+/// Room for the ids of the largest batch.
+pub const HEADER_BYTES_MAX: usize = 4 << 20;
 const PREFIX_BYTES: usize = 8;
 
 /// Takes one frame off the front of `input`, or returns `None` until all of it has arrived.

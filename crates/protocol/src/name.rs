@@ -5,6 +5,8 @@ pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 /// The template from which a first send creates its topic.
 pub const TEMPLATE_TOPIC: &str = "TBW102";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
+/// Lists the transactions that ran out of checks.
+pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
 pub const TOPIC_BYTES_MAX: usize = 127;
 /// The longest group whose retry topic still fits the record that 4.x and Go clients read.
@@ -30,7 +32,7 @@ pub fn is_reserved_topic(topic: &str) -> bool {
         "SCHEDULE_TOPIC_XXXX"
             | "RMQ_SYS_TRANS_HALF_TOPIC"
             | "RMQ_SYS_TRANS_OP_HALF_TOPIC"
-            | "TRANS_CHECK_MAX_TIME_TOPIC"
+            | UNDECIDED_TOPIC
             | "SELF_TEST_TOPIC"
             | "OFFSET_MOVED_EVENT"
     )

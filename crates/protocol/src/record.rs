@@ -13,6 +13,7 @@ const LONG_TOPIC_MAGIC: u32 = 0xDAA3_20AB;
 /// Bits of a record's system flag.
 pub mod system_flag {
     pub const COMPRESSED: i32 = 0x1;
+    pub const MULTIPLE_TAGS: i32 = 0x2;
     pub const TRANSACTION_MASK: i32 = 0xC;
     pub const PREPARED: i32 = 0x4;
     pub const COMMIT: i32 = 0x8;

@@ -38,7 +38,7 @@ fn refuses_a_bad_prefix_before_the_rest_arrives() {
     assert!(matches!(decode(&[0, 0, 0, 3]), Err(DecodeError::Malformed(_))));
     assert!(matches!(decode(&[0, 0, 1, 0, 7, 0, 0, 1]), Err(DecodeError::UnknownEncoding(7))));
     assert!(matches!(decode(&[0, 0, 0, 9, 0, 0, 0, 6]), Err(DecodeError::Malformed(_))));
-    assert!(matches!(decode(&[0, 99, 0, 0, 0, 9, 0, 0]), Err(DecodeError::HeaderTooLarge(_))));
+    assert!(matches!(decode(&[0, 99, 0, 0, 0, 80, 0, 0]), Err(DecodeError::HeaderTooLarge(_))));
 }
 
 #[test]

@@ -1,0 +1,178 @@
+//! The write path: append, close a full segment, sync.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use crate::disk::{Directory, Folder};
+use crate::format::{BATCH_HEADER_BYTES, BatchHeader, BatchKind, Entry, FileHeader, SEGMENT_MAGIC};
+use crate::index::{Fresh, Part};
+use crate::segment::{Segment, Summary, segment_name};
+use crate::{Batch, Millis, Position, Store, StoreError};
+
+/// A sync that grows a file must also commit the file system's journal, which nearly doubles its
+/// time. So small writes go over zeros that were written ahead of them in bulk. Large writes do not,
+/// since that would send every byte to the disk twice.
+const SMALL_BATCH_BYTES: usize = 128 << 10;
+const ZEROS_AHEAD_BYTES: u64 = 1 << 20;
+static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
+
+/// The segment that takes new batches.
+pub(crate) struct Head {
+    pub index: Arc<Fresh>,
+    /// The size of the file, zeros included.
+    pub file_bytes: u64,
+}
+
+impl Head {
+    pub fn create(log: Directory, header: FileHeader) -> Result<Self, StoreError> {
+        let file = log.create(&segment_name(header.index))?;
+        file.write_at(&header.encode(SEGMENT_MAGIC), 0)?;
+        let summary = Summary::empty(&header);
+        let file_bytes = summary.end_offset;
+        Ok(Self { index: Fresh::new(Segment::new(file, summary), Default::default()), file_bytes })
+    }
+}
+
+/// What the next sync has to cover.
+#[derive(Default)]
+pub(crate) struct Unsynced {
+    pub written: Position,
+    pub written_index: u64,
+    pub segments: Vec<Arc<Segment>>,
+    pub has_new_file: bool,
+}
+
+impl Unsynced {
+    fn add(&mut self, segment: &Arc<Segment>) {
+        if !self.segments.last().is_some_and(|last| Arc::ptr_eq(last, segment)) {
+            self.segments.push(segment.clone());
+        }
+    }
+}
+
+impl Store {
+    /// Writes a batch with one system call and indexes it. It is not yet synced.
+    pub fn append(&self, batch: &mut Batch) -> Result<(), StoreError> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let head = &mut *self.head.lock();
+        self.unless_halted(|| {
+            let is_full = head.index.segment.summary.read().end_offset
+                >= self.options.segment_bytes
+                || head.index.rows.read().count() >= self.options.segment_rows;
+            if is_full {
+                self.roll(head)?;
+            }
+            self.write(head, batch)
+        })
+    }
+
+    /// Closes the newest segment if it has a message from before `time`, so that it can expire.
+    pub fn roll_if_older_than(&self, time: Millis) -> Result<(), StoreError> {
+        let head = &mut *self.head.lock();
+        let times = head.index.segment.summary.read().times;
+        match times {
+            Some((oldest, _)) if oldest < time => self.unless_halted(|| self.roll(head)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes all that is written safe from power loss, and returns how far that reaches.
+    pub fn sync(&self) -> Result<Position, StoreError> {
+        let _syncing = self.syncing.lock();
+        let work = {
+            let mut unsynced = self.unsynced.lock();
+            let rest = Unsynced { segments: Vec::new(), has_new_file: false, ..*unsynced };
+            std::mem::replace(&mut *unsynced, rest)
+        };
+        self.unless_halted(|| {
+            work.segments.iter().try_for_each(|segment| segment.file.sync())?;
+            if work.has_new_file {
+                self.directory(Folder::Log).sync()?;
+            }
+            Ok(())
+        })?;
+        self.synced_index.store(work.written_index, Ordering::Release);
+        Ok(work.written)
+    }
+
+    /// After a failed write or sync nobody knows what the file holds, so none may follow it.
+    fn unless_halted(
+        &self,
+        work: impl FnOnce() -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        if self.halted.load(Ordering::Acquire) {
+            return Err(StoreError::Halted);
+        }
+        work().inspect_err(|_| self.halted.store(true, Ordering::Release))
+    }
+
+    fn write(&self, head: &mut Head, batch: &mut Batch) -> Result<(), StoreError> {
+        let Fresh { segment, rows } = &*head.index;
+        let (index, offset) = {
+            let summary = segment.summary.read();
+            (summary.end_index, summary.end_offset)
+        };
+        let (header, bytes) =
+            batch.seal(self.log, index, self.synced_index.load(Ordering::Acquire));
+        segment.file.write_at(bytes, offset)?;
+        let end_offset = offset + bytes.len() as u64;
+        if end_offset > head.file_bytes {
+            head.file_bytes = end_offset;
+            let zeros_end = (end_offset + ZEROS_AHEAD_BYTES).min(self.options.segment_bytes);
+            while self.options.syncs_often
+                && bytes.len() < SMALL_BATCH_BYTES
+                && head.file_bytes < zeros_end
+            {
+                let length = (ZEROS.len() - head.file_bytes as usize % ZEROS.len())
+                    .min((zeros_end - head.file_bytes) as usize);
+                segment.file.write_at(&ZEROS[..length], head.file_bytes)?;
+                head.file_bytes += length as u64;
+            }
+        }
+
+        let (mut summary, mut rows) = (segment.summary.write(), rows.write());
+        summary.note_batch(&header);
+        for decoded in Entry::decode_all(&bytes[BATCH_HEADER_BYTES..], None) {
+            let (entry_header, entry) =
+                decoded.map_err(|flaw| flaw.into_error(&segment.file, offset))?;
+            summary.note_entry(&entry);
+            rows.add(&entry_header, &entry);
+        }
+        let mut unsynced = self.unsynced.lock();
+        (unsynced.written, unsynced.written_index) = (summary.end, summary.end_index);
+        unsynced.add(segment);
+        Ok(())
+    }
+
+    /// Waits for no sync: recovery copes with a new segment that outlives the end of the old one.
+    fn roll(&self, head: &mut Head) -> Result<(), StoreError> {
+        let closed = head.index.segment.clone();
+        let Summary { end_index: index, end: position, end_offset, .. } = *closed.summary.read();
+        let synced_index = self.synced_index.load(Ordering::Acquire);
+        let end = BatchHeader {
+            synced_index,
+            kind: BatchKind::SegmentEnd,
+            index,
+            position,
+            entry_bytes: 0,
+        };
+        closed.file.write_at(&end.encode(self.log), end_offset)?;
+        closed.file.truncate(end_offset + end.total_bytes())?;
+
+        *head = Head::create(
+            self.directory(Folder::Log),
+            FileHeader { log: self.log, index, position },
+        )?;
+        let mut unsynced = self.unsynced.lock();
+        unsynced.add(&closed);
+        unsynced.add(&head.index.segment);
+        unsynced.has_new_file = true;
+        self.change_view(|view| {
+            view.segments.push(head.index.segment.clone());
+            view.parts.push(Part::Fresh(head.index.clone()));
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! All that the store asks of a file system, so that tests can put a faulty one in its place.
+
+mod local;
+mod mapping;
+mod memory;
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+pub use local::{LocalDisk, lock_directory};
+pub use memory::MemoryDisk;
+
+use crate::StoreError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Folder {
+    Log,
+    Index,
+    Checkpoints,
+}
+
+impl Folder {
+    pub const ALL: [Self; 3] = [Self::Log, Self::Index, Self::Checkpoints];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Log => "log",
+            Self::Index => "index",
+            Self::Checkpoints => "checkpoints",
+        }
+    }
+}
+
+/// A change to a folder survives power loss only after `sync_folder`.
+pub trait Disk: Send + Sync {
+    fn root(&self) -> &Path;
+    /// Replaces any file of that name with an empty one.
+    fn create(&self, folder: Folder, name: &str) -> io::Result<Box<dyn File>>;
+    fn open(&self, folder: Folder, name: &str) -> io::Result<Box<dyn File>>;
+    fn list(&self, folder: Folder) -> io::Result<Vec<String>>;
+    fn rename(&self, folder: Folder, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, folder: Folder, name: &str) -> io::Result<()>;
+    fn sync_folder(&self, folder: Folder) -> io::Result<()>;
+    fn free_bytes(&self) -> io::Result<u64>;
+    /// Whether calls can stall a thread. If not, callers need no other threads, and a test repeats
+    /// exactly.
+    fn blocks(&self) -> bool;
+}
+
+/// A change to a file survives power loss only after `sync`.
+pub trait File: Send + Sync {
+    fn size(&self) -> io::Result<u64>;
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    fn truncate(&self, size: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    /// The bytes in place, if reading them will not wait for the disk. Ask only for bytes that are
+    /// written and final.
+    fn cached(&self, range: Range<u64>) -> Option<&[u8]>;
+}
+
+const UNFINISHED_SUFFIX: &str = ".unfinished";
+
+/// One folder of a disk, whose errors name their file.
+#[derive(Clone, Copy)]
+pub(crate) struct Directory<'a>(pub &'a dyn Disk, pub Folder);
+
+impl Directory<'_> {
+    pub fn path(self) -> PathBuf {
+        self.0.root().join(self.1.name())
+    }
+
+    pub fn create(self, name: &str) -> Result<NamedFile, StoreError> {
+        self.named(name, self.0.create(self.1, name))
+    }
+
+    pub fn open(self, name: &str) -> Result<NamedFile, StoreError> {
+        self.named(name, self.0.open(self.1, name))
+    }
+
+    /// Makes a file that is, even after power loss, either absent or whole.
+    pub fn publish(
+        self,
+        name: &str,
+        write: impl FnOnce(&NamedFile) -> Result<(), StoreError>,
+    ) -> Result<NamedFile, StoreError> {
+        let unfinished = format!("{name}{UNFINISHED_SUFFIX}");
+        let file = self.create(&unfinished)?;
+        write(&file)?;
+        file.sync()?;
+        self.0.rename(self.1, &unfinished, name).map_err(io_error(&file.path))?;
+        self.sync()?;
+        Ok(NamedFile { path: self.path().join(name), ..file })
+    }
+
+    /// The sorted names that end in `suffix`. Removes what `publish` left unfinished.
+    pub fn tidy_list(self, suffix: &str) -> Result<Vec<String>, StoreError> {
+        let mut names = self.0.list(self.1).map_err(io_error(&self.path()))?;
+        for name in names.iter().filter(|name| name.ends_with(UNFINISHED_SUFFIX)) {
+            self.remove(name)?;
+        }
+        names.retain(|name| name.ends_with(suffix));
+        names.sort();
+        Ok(names)
+    }
+
+    pub fn remove(self, name: &str) -> Result<(), StoreError> {
+        self.0.remove(self.1, name).map_err(io_error(&self.path().join(name)))
+    }
+
+    pub fn sync(self) -> Result<(), StoreError> {
+        self.0.sync_folder(self.1).map_err(io_error(&self.path()))
+    }
+
+    fn named(self, name: &str, file: io::Result<Box<dyn File>>) -> Result<NamedFile, StoreError> {
+        let path = self.path().join(name);
+        Ok(NamedFile { file: file.map_err(io_error(&path))?, path })
+    }
+}
+
+/// A file whose errors name it.
+pub(crate) struct NamedFile {
+    pub path: PathBuf,
+    file: Box<dyn File>,
+}
+
+impl NamedFile {
+    pub fn size(&self) -> Result<u64, StoreError> {
+        self.file.size().map_err(io_error(&self.path))
+    }
+
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<(), StoreError> {
+        self.file.read_at(buffer, offset).map_err(io_error(&self.path))
+    }
+
+    pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>, StoreError> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.read_at(&mut bytes, range.start)?;
+        Ok(bytes)
+    }
+
+    pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<(), StoreError> {
+        self.file.write_at(bytes, offset).map_err(io_error(&self.path))
+    }
+
+    pub fn truncate(&self, size: u64) -> Result<(), StoreError> {
+        self.file.truncate(size).map_err(io_error(&self.path))
+    }
+
+    pub fn sync(&self) -> Result<(), StoreError> {
+        self.file.sync().map_err(io_error(&self.path))
+    }
+
+    pub fn cached(&self, range: Range<u64>) -> Option<&[u8]> {
+        self.file.cached(range)
+    }
+
+    pub fn damaged(&self, offset: u64, reason: &'static str) -> StoreError {
+        StoreError::Damaged { path: self.path.clone(), offset, reason }
+    }
+
+    pub fn unknown(&self, what: impl ToString) -> StoreError {
+        StoreError::Unknown { path: self.path.clone(), what: what.to_string() }
+    }
+}
+
+pub(crate) fn io_error(path: &Path) -> impl FnOnce(io::Error) -> StoreError {
+    move |cause| StoreError::Io { path: path.to_owned(), cause }
+}

@@ -1,0 +1,132 @@
+use std::fs::{self, OpenOptions, TryLockError};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::mapping::Mapping;
+use super::{Disk, File, Folder, io_error};
+use crate::StoreError;
+
+/// A data directory, locked against other processes for as long as this lives.
+pub struct LocalDisk {
+    root: PathBuf,
+    _lock: fs::File,
+}
+
+/// Creates a directory if need be, and keeps other processes out while the returned file is open.
+pub fn lock_directory(directory: &Path) -> Result<fs::File, StoreError> {
+    let absolute = std::path::absolute(directory).map_err(io_error(directory))?;
+    let created = absolute.ancestors().take_while(|path| !path.exists()).count();
+    fs::create_dir_all(directory).map_err(io_error(directory))?;
+    let lock = fs::File::create(directory.join("lock")).map_err(io_error(directory))?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => StoreError::Locked(directory.to_owned()),
+        TryLockError::Error(cause) => io_error(directory)(cause),
+    })?;
+    // A synced file is only as durable as the directories that lead to it.
+    for parent in absolute.ancestors().skip(1).take(created) {
+        sync_directory(parent).map_err(io_error(parent))?;
+    }
+    Ok(lock)
+}
+
+impl LocalDisk {
+    pub fn open(root: &Path) -> Result<Self, StoreError> {
+        let disk = Self { root: root.to_owned(), _lock: lock_directory(root)? };
+        for folder in Folder::ALL {
+            fs::create_dir_all(disk.folder(folder)).map_err(io_error(root))?;
+        }
+        sync_directory(root).map_err(io_error(root))?;
+        Ok(disk)
+    }
+
+    fn folder(&self, folder: Folder) -> PathBuf {
+        self.root.join(folder.name())
+    }
+
+    fn file(&self, folder: Folder, name: &str, create: bool) -> io::Result<Box<dyn File>> {
+        let path = self.folder(folder).join(name);
+        let file =
+            OpenOptions::new().read(true).write(true).create(create).truncate(create).open(path)?;
+        Ok(Box::new(LocalFile { file, mapping: OnceLock::new() }))
+    }
+}
+
+fn sync_directory(path: &Path) -> io::Result<()> {
+    fs::File::open(path)?.sync_all()
+}
+
+impl Disk for LocalDisk {
+    fn root(&self) -> &Path {
+        &self.root
+    }
+
+    fn create(&self, folder: Folder, name: &str) -> io::Result<Box<dyn File>> {
+        self.file(folder, name, true)
+    }
+
+    fn open(&self, folder: Folder, name: &str) -> io::Result<Box<dyn File>> {
+        self.file(folder, name, false)
+    }
+
+    fn list(&self, folder: Folder) -> io::Result<Vec<String>> {
+        let entries = fs::read_dir(self.folder(folder))?;
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn rename(&self, folder: Folder, from: &str, to: &str) -> io::Result<()> {
+        let folder = self.folder(folder);
+        fs::rename(folder.join(from), folder.join(to))
+    }
+
+    fn remove(&self, folder: Folder, name: &str) -> io::Result<()> {
+        fs::remove_file(self.folder(folder).join(name))
+    }
+
+    fn sync_folder(&self, folder: Folder) -> io::Result<()> {
+        sync_directory(&self.folder(folder))
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        let space = rustix::fs::statvfs(self.folder(Folder::Log))?;
+        Ok(space.f_bavail * space.f_frsize)
+    }
+
+    fn blocks(&self) -> bool {
+        true
+    }
+}
+
+struct LocalFile {
+    file: fs::File,
+    /// Without a mapping every read counts as cold, which is slower but correct.
+    mapping: OnceLock<Option<Mapping>>,
+}
+
+impl File for LocalFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.file.read_exact_at(buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.file.write_all_at(bytes, offset)
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.file.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+
+    fn cached(&self, range: Range<u64>) -> Option<&[u8]> {
+        self.mapping.get_or_init(|| Mapping::new(&self.file).ok()).as_ref()?.resident(range)
+    }
+}

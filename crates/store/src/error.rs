@@ -1,0 +1,32 @@
+use std::io;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot use {path}: {cause}")]
+    Io { path: PathBuf, cause: io::Error },
+    #[error("{0} is in use by another process; stop that one, or choose another data directory")]
+    Locked(PathBuf),
+    #[error(
+        "{path} is damaged at byte {offset} ({reason}); nothing was cut off: \
+         restore the file from a backup"
+    )]
+    Damaged { path: PathBuf, offset: u64, reason: &'static str },
+    #[error("{path} lacks {missing}; restore the data directory from a backup")]
+    Incomplete { path: PathBuf, missing: &'static str },
+    #[error("{path} holds {what} that this version does not know; run a newer Apogee")]
+    Unknown { path: PathBuf, what: String },
+    #[error("the index file {0} is damaged, and is being rebuilt; try again shortly")]
+    IndexDamaged(PathBuf),
+    #[error("the log takes no more writes after a failed write or sync")]
+    Halted,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    /// Only with [`Patience::CachedOnly`](crate::Patience).
+    #[error("the data is not in memory")]
+    Cold,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}

@@ -1,0 +1,81 @@
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use apogee_protocol::{java_hash, property};
+use parking_lot::RwLock;
+use rustc_hash::FxHashMap;
+
+use super::row::{KeyRow, KeySpace, Slot, TimerRow, timer_row};
+use crate::format::EntryHeader;
+use crate::segment::Segment;
+use crate::{Entry, Message, Placement, QueueKey, TimerKey};
+
+/// The index of one segment, while it is in memory.
+pub struct Fresh {
+    pub segment: Arc<Segment>,
+    pub rows: RwLock<Rows>,
+}
+
+impl Fresh {
+    pub fn new(segment: Segment, rows: Rows) -> Arc<Self> {
+        Arc::new(Self { segment: Arc::new(segment), rows: RwLock::new(rows) })
+    }
+}
+
+#[derive(Default)]
+pub struct Rows {
+    pub(super) queues: FxHashMap<QueueKey, Vec<Slot>>,
+    slot_count: usize,
+    /// Unsorted: every send adds to them, and a lookup is rare enough to scan.
+    pub(super) keys: Vec<KeyRow>,
+    pub(super) timers: BTreeSet<TimerRow>,
+}
+
+impl Rows {
+    /// A timer counts double, for the room that it takes in a tree.
+    pub fn count(&self) -> usize {
+        self.slot_count + self.keys.len() + 2 * self.timers.len()
+    }
+
+    #[inline]
+    pub fn add(&mut self, header: &EntryHeader, entry: &Entry) {
+        match entry {
+            Entry::Message(message) => self.add_message(header, message),
+            Entry::Cancellation(timer) => _ = self.timers.insert(timer_row(*timer, 0)),
+            Entry::Change(_) => {}
+        }
+    }
+
+    fn add_message(
+        &mut self,
+        &EntryHeader { position, length, .. }: &EntryHeader,
+        message: &Message,
+    ) {
+        let (mut tag, mut unique_key, mut user_keys) = ("", "", "");
+        for (name, value) in message.properties.iter() {
+            match name {
+                property::TAGS => tag = value,
+                property::UNIQUE_KEY => unique_key = value,
+                property::KEYS => user_keys = value,
+                _ => {}
+            }
+        }
+        let store_time = message.store_time;
+        let (space, user_keys) = match message.placement {
+            Placement::Queued { offset } => {
+                let slot = Slot { offset, store_time, position, length, tag_hash: java_hash(tag) };
+                self.queues.entry(message.queue).or_default().push(slot);
+                self.slot_count += 1;
+                (KeySpace::Queued, user_keys)
+            }
+            Placement::Scheduled { lane, due } => {
+                self.timers.insert(timer_row(TimerKey { lane, due, position }, length));
+                (KeySpace::Scheduled, "")
+            }
+            Placement::Half { .. } => (KeySpace::Half, ""),
+        };
+        for key in user_keys.split(' ').chain([unique_key]).filter(|key| !key.is_empty()) {
+            self.keys.push(space.row(message.queue.topic, key, store_time, position));
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The three kinds of row. Each is an array of words, and sorts as one.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::{Location, Millis, Position, QueueKey, TimerKey, TopicId};
+
+/// Queue, offset, position, store time, and length with tag hash.
+pub type QueueRow = [u64; 5];
+/// Key hash, store time inverted so that the newest comes first, and position.
+pub type KeyRow = [u64; 3];
+/// Lane, due time, position, and length. A cancellation has length zero, so it comes first.
+pub type TimerRow = [u64; 4];
+
+/// One message of a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot {
+    pub offset: u64,
+    pub store_time: Millis,
+    pub position: Position,
+    pub length: u32,
+    /// Java's hash of the tag, or zero.
+    pub tag_hash: i32,
+}
+
+impl Slot {
+    pub fn location(&self) -> Location {
+        Location { position: self.position, length: self.length }
+    }
+
+    pub(super) fn row(&self, queue: QueueKey) -> QueueRow {
+        let packed = u64::from(self.length) << 32 | u64::from(self.tag_hash as u32);
+        [queue_word(queue), self.offset, self.position, self.store_time as u64, packed]
+    }
+}
+
+impl From<&QueueRow> for Slot {
+    #[inline]
+    fn from(&[_, offset, position, time, packed]: &QueueRow) -> Self {
+        Self {
+            offset,
+            position,
+            store_time: time as Millis,
+            length: (packed >> 32) as u32,
+            tag_hash: packed as i32,
+        }
+    }
+}
+
+pub fn queue_word(queue: QueueKey) -> u64 {
+    u64::from(queue.topic.0) << 32 | u64::from(queue.queue)
+}
+
+/// Which messages a key is looked up among.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeySpace {
+    /// Queued messages, by unique key or by any of the user's keys.
+    Queued,
+    /// Scheduled messages, by unique key.
+    Scheduled,
+    /// Half messages, by unique key.
+    Half,
+}
+
+impl KeySpace {
+    #[inline]
+    pub(crate) fn row(self, topic: TopicId, key: &str, time: Millis, position: Position) -> KeyRow {
+        let hash = xxh3_64_with_seed(key.as_bytes(), u64::from(topic.0) << 8 | self as u64);
+        [hash, !(time.max(0) as u64), position]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimerSlot {
+    pub key: TimerKey,
+    /// Where the scheduled message is, or `None` if the timer was cancelled.
+    pub location: Option<Location>,
+}
+
+pub fn timer_row(key: TimerKey, length: u32) -> TimerRow {
+    [key.lane.into(), key.due as u64, key.position, length.into()]
+}
+
+impl From<&TimerRow> for TimerSlot {
+    fn from(&[lane, due, position, length]: &TimerRow) -> Self {
+        Self {
+            key: TimerKey { lane: lane as u32, due: due as Millis, position },
+            location: (length > 0).then_some(Location { position, length: length as u32 }),
+        }
+    }
+}

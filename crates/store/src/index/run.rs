@@ -1,0 +1,168 @@
+//! The index of neighbouring closed segments, as one immutable file: three tables, then a footer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use itertools::Itertools;
+use minicbor::{Decode, Encode};
+
+use super::Fresh;
+use super::table::{Level, Table, TableWriter};
+use crate::disk::{Directory, NamedFile};
+use crate::segment::Summary;
+use crate::{LogId, Millis, Position, StoreError};
+
+/// Carries the layout's version. A file of another layout is not listed, and so is rebuilt.
+const SUFFIX: &str = ".run1";
+/// The footer's length and checksum.
+const TRAILER_BYTES: u64 = 8;
+
+#[derive(Encode, Decode)]
+struct Footer {
+    #[n(0)]
+    segments: Vec<Summary>,
+    #[n(1)]
+    tables: [Vec<Level>; 3],
+}
+
+pub struct Run {
+    pub(super) file: NamedFile,
+    pub name: String,
+    footer: Footer,
+    damaged: AtomicBool,
+}
+
+impl Run {
+    /// The usable runs, oldest first. Removes unreadable ones and those that a merge replaced.
+    pub fn load_all(directory: Directory, log: LogId) -> Result<Vec<Arc<Self>>, StoreError> {
+        let mut found = Vec::new();
+        for name in directory.tidy_list(SUFFIX)? {
+            let file = directory.open(&name)?;
+            match read_footer(&file, log) {
+                Some(footer) => found.push(Self { file, name, footer, damaged: false.into() }),
+                None => {
+                    tracing::warn!(path = %file.path.display(), "rebuilding a damaged index file");
+                    directory.remove(&name)?;
+                }
+            }
+        }
+        found.sort_by_key(|run| (run.start(), std::cmp::Reverse(run.end())));
+        let mut runs = Vec::<Arc<Self>>::new();
+        for run in found {
+            if runs.last().is_some_and(|last| last.end() > run.start()) {
+                directory.remove(&run.name)?;
+            } else {
+                runs.push(Arc::new(run));
+            }
+        }
+        Ok(runs)
+    }
+
+    /// Writes the rows of a segment that is closed and synced.
+    pub fn seal(directory: Directory, log: LogId, fresh: &Fresh) -> Result<Arc<Self>, StoreError> {
+        let summary = fresh.segment.summary.read().clone();
+        let rows = fresh.rows.read();
+        Self::write(directory, log, vec![summary], |writer| {
+            let queues = rows.queues.iter().sorted_unstable_by_key(|(queue, _)| **queue);
+            let slots = queues.flat_map(|(queue, slots)| slots.iter().map(|slot| slot.row(*queue)));
+            Ok([
+                writer.table(slots.map(Ok))?,
+                writer.table(rows.keys.iter().copied().sorted_unstable().map(Ok))?,
+                writer.table(rows.timers.iter().copied().map(Ok))?,
+            ])
+        })
+    }
+
+    pub fn merge(
+        directory: Directory,
+        log: LogId,
+        runs: &[&Arc<Self>],
+    ) -> Result<Arc<Self>, StoreError> {
+        let segments = runs.iter().flat_map(|run| run.footer.segments.clone()).collect();
+        Self::write(directory, log, segments, |writer| {
+            Ok([
+                writer.table(merged(runs.iter().map(|run| run.queues())))?,
+                writer.table(merged(runs.iter().map(|run| run.keys())))?,
+                writer.table(merged(runs.iter().map(|run| run.timers())))?,
+            ])
+        })
+    }
+
+    fn write(
+        directory: Directory,
+        log: LogId,
+        segments: Vec<Summary>,
+        write_tables: impl FnOnce(&mut TableWriter) -> Result<[Vec<Level>; 3], StoreError>,
+    ) -> Result<Arc<Self>, StoreError> {
+        let first_index = segments.first().map_or(0, |first| first.first_index);
+        let name = format!("{first_index:020}-{}{SUFFIX}", segments.len());
+        let mut footer = Footer { segments, tables: Default::default() };
+        let file = directory.publish(&name, |file| {
+            let mut writer = TableWriter::new(file);
+            footer.tables = write_tables(&mut writer)?;
+            let mut bytes = crate::encode_cbor(&footer);
+            let trailer = [bytes.len() as u32, log.checksum(&bytes)];
+            bytes.extend(trailer.map(u32::to_le_bytes).as_flattened());
+            writer.finish(&bytes)
+        })?;
+        Ok(Arc::new(Self { file, name, footer, damaged: false.into() }))
+    }
+
+    pub(super) fn queues(&self) -> Table<'_, 5> {
+        Table { run: self, levels: &self.footer.tables[0] }
+    }
+
+    pub(super) fn keys(&self) -> Table<'_, 3> {
+        Table { run: self, levels: &self.footer.tables[1] }
+    }
+
+    pub(super) fn timers(&self) -> Table<'_, 4> {
+        Table { run: self, levels: &self.footer.tables[2] }
+    }
+
+    /// Counts the segments that are gone, too.
+    pub fn segment_count(&self) -> usize {
+        self.footer.segments.len()
+    }
+
+    pub fn summary_of(&self, first_index: u64) -> Option<&Summary> {
+        self.footer.segments.iter().find(|summary| summary.first_index == first_index)
+    }
+
+    pub fn start(&self) -> Position {
+        self.footer.segments.first().map_or(0, |first| first.start)
+    }
+
+    pub fn end(&self) -> Position {
+        self.footer.segments.last().map_or(0, |last| last.end)
+    }
+
+    pub fn latest_due(&self) -> Option<Millis> {
+        self.footer.segments.iter().filter_map(|summary| summary.latest_due).max()
+    }
+
+    /// Marks the run for upkeep to rebuild, and returns the error for the read that found it out.
+    pub(super) fn condemn(&self) -> StoreError {
+        self.damaged.store(true, Ordering::Relaxed);
+        StoreError::IndexDamaged(self.file.path.clone())
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.damaged.load(Ordering::Relaxed)
+    }
+}
+
+fn merged<'a, const WORDS: usize>(
+    tables: impl Iterator<Item = Table<'a, WORDS>>,
+) -> impl Iterator<Item = Result<[u64; WORDS], StoreError>> {
+    // An error sorts first, so that it ends the merge at once.
+    tables.map(Table::stream).kmerge_by(|left, right| left.as_ref().ok() < right.as_ref().ok())
+}
+
+fn read_footer(file: &NamedFile, log: LogId) -> Option<Footer> {
+    let end = file.size().ok()?.checked_sub(TRAILER_BYTES)?;
+    let trailer = file.read(end..end + TRAILER_BYTES).ok()?;
+    let (&[length, checksum], _) = trailer.as_chunks() else { return None };
+    let bytes = file.read(end.checked_sub(u32::from_le_bytes(length).into())?..end).ok()?;
+    (log.checksum(&bytes).to_le_bytes() == checksum).then(|| minicbor::decode(&bytes).ok())?
+}

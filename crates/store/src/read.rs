@@ -1,0 +1,258 @@
+//! Lookups. They see all that is written; holding back what is not committed is the caller's job.
+
+use std::borrow::Cow;
+use std::hash::BuildHasher;
+use std::ops::{ControlFlow, Range, RangeInclusive};
+use std::sync::atomic::Ordering;
+
+use rustc_hash::FxBuildHasher;
+
+use crate::disk::NamedFile;
+use crate::format::{ENTRY_HEADER_BYTES, EntryHeader};
+use crate::segment::Segment;
+use crate::{
+    Entry, KeySpace, Message, Millis, Placement, Position, QueueKey, ReadError, Slot, Store,
+    TimerKey, TimerSlot, TopicId,
+};
+
+/// Entries this close together are checked for residency with one system call.
+const NEIGHBOURHOOD_BYTES: u64 = 2 << 20;
+/// Above any message, so that a made-up position cannot ask for more memory than that.
+const MESSAGE_BYTES_MAX: u32 = 17 << 20;
+
+/// Whether a read may wait for the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// For the event loop: fail with [`ReadError::Cold`] instead.
+    CachedOnly,
+    Blocking,
+}
+
+impl Patience {
+    pub(crate) fn read(
+        self,
+        file: &NamedFile,
+        range: Range<u64>,
+    ) -> Result<Cow<'_, [u8]>, ReadError> {
+        match self {
+            Self::CachedOnly => file.cached(range).map(Cow::Borrowed).ok_or(ReadError::Cold),
+            Self::Blocking => Ok(Cow::Owned(file.read(range)?)),
+        }
+    }
+}
+
+/// Where the index says that a message is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub position: Position,
+    pub length: u32,
+}
+
+/// A point in a queue: messages are before it, or at or after it.
+#[derive(Clone, Copy, Debug)]
+pub enum Threshold {
+    Position(Position),
+    StoreTime(Millis),
+}
+
+impl Store {
+    /// Up to `limit` slots from `offset` on, or from the next offset that exists. There may be
+    /// fewer than the queue has, so ask again after the last one.
+    pub fn slots(
+        &self,
+        queue: QueueKey,
+        offset: u64,
+        limit: usize,
+        patience: Patience,
+    ) -> Result<Vec<Slot>, ReadError> {
+        let view = self.view();
+        let hint =
+            &self.hints[FxBuildHasher.hash_one((queue, offset >> 10)) as usize % self.hints.len()];
+        let hinted =
+            view.parts.binary_search_by_key(&hint.load(Ordering::Relaxed), |part| part.start());
+        // A consumer at the tail finds its rows in the newest part, and any other where it last did.
+        let newest = view.parts.len() - 1;
+        let candidates = [newest].into_iter().chain(hinted.ok()).chain((0..newest).rev());
+        let mut nearest = Vec::<Slot>::new();
+        for part in candidates.map(|number| &view.parts[number]) {
+            let slots = part.slots(queue, |slot| slot.offset < offset, limit, patience)?;
+            let Some(first) = slots.first() else { continue };
+            if first.offset == offset {
+                hint.store(part.start(), Ordering::Relaxed);
+                return Ok(slots);
+            }
+            if nearest.first().is_none_or(|nearest| first.offset < nearest.offset) {
+                nearest = slots;
+            }
+        }
+        Ok(nearest)
+    }
+
+    /// The first slot that has at least `offset` and reaches the threshold.
+    pub fn first_slot(
+        &self,
+        queue: QueueKey,
+        offset: u64,
+        threshold: Threshold,
+    ) -> Result<Option<Slot>, ReadError> {
+        let too_early = |slot: &Slot| {
+            slot.offset < offset
+                || match threshold {
+                    Threshold::Position(position) => slot.position < position,
+                    Threshold::StoreTime(time) => slot.store_time < time,
+                }
+        };
+        for part in &self.view().parts {
+            if let Some(slot) = part.slots(queue, too_early, 1, Patience::Blocking)?.pop() {
+                return Ok(Some(slot));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Shows `visit` the messages at these locations, each verified, until it has had enough.
+    /// Those that retention has removed are left out.
+    pub fn read(
+        &self,
+        mut locations: &[Location],
+        patience: Patience,
+        mut visit: impl FnMut(Position, &Message) -> ControlFlow<()>,
+    ) -> Result<(), ReadError> {
+        let view = self.view();
+        while let Some(first) = locations.first() {
+            let found = view.segment_at(first.position).and_then(|segment| {
+                Some((segment, segment.summary.read().locate(first.position)?))
+            });
+            let Some((segment, written)) = found else {
+                locations = &locations[1..];
+                continue;
+            };
+            // From the disk, only the entries themselves are worth reading.
+            let reach = match patience {
+                Patience::CachedOnly => NEIGHBOURHOOD_BYTES.min(written.end - written.start),
+                Patience::Blocking => 0,
+            };
+            let is_near = |next: &&Location| {
+                (first.position..first.position + reach).contains(&next.position)
+            };
+            let group;
+            (group, locations) =
+                locations.split_at(1 + locations[1..].iter().take_while(is_near).count());
+            let start_of = |location: &Location| location.position - first.position;
+            let span =
+                group.iter().map(|location| start_of(location) + u64::from(location.length)).max();
+            let bytes =
+                patience.read(&segment.file, written.start..written.start + span.unwrap_or(0))?;
+            for location in group {
+                let start = start_of(location);
+                let message = self
+                    .verified(&bytes[start as usize..], location.position)
+                    .ok_or_else(|| {
+                        segment.file.damaged(written.start + start, "a message fails its checksum")
+                    })?;
+                if visit(location.position, &message).is_break() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the message at a position that may be made up. `None` if no message starts there.
+    pub fn message_at<T>(
+        &self,
+        position: Position,
+        patience: Patience,
+        visit: impl FnOnce(&Message) -> T,
+    ) -> Result<Option<T>, ReadError> {
+        let view = self.view();
+        let Some(segment) = view.segment_at(position) else { return Ok(None) };
+        let Some(bytes) = claimed_entry(segment, position, patience)? else { return Ok(None) };
+        let Some(message) = self.verified(&bytes, position) else { return Ok(None) };
+        // A checksum makes an imitation inside a body unlikely; the index makes it impossible.
+        let is_indexed = match message.placement {
+            Placement::Queued { offset } => {
+                let slots = self.slots(message.queue, offset, 1, patience)?;
+                slots.first().is_some_and(|slot| slot.position == position)
+            }
+            Placement::Scheduled { lane, due } => {
+                let before = TimerKey { lane, due, position: position.saturating_sub(1) };
+                let timers = self.timers(before, due, 1, patience)?;
+                timers.first().is_some_and(|timer| timer.key.position == position)
+            }
+            // The broker's table of undecided transactions vouches for these.
+            Placement::Half { .. } => true,
+        };
+        Ok(is_indexed.then(|| visit(&message)))
+    }
+
+    /// The positions of up to `limit` messages that may have this key, newest first. Keys are
+    /// indexed by hash, so the caller compares the text.
+    pub fn find_key(
+        &self,
+        space: KeySpace,
+        topic: TopicId,
+        key: &str,
+        times: RangeInclusive<Millis>,
+        limit: usize,
+    ) -> Result<Vec<Position>, ReadError> {
+        let first = space.row(topic, key, *times.end(), 0);
+        let last = space.row(topic, key, *times.start(), Position::MAX);
+        let mut positions = Vec::new();
+        for part in self.view().parts.iter().rev() {
+            if positions.len() >= limit {
+                break;
+            }
+            positions
+                .extend(part.keys(first, last, limit - positions.len())?.iter().map(|row| row[2]));
+            // A message may name one key twice.
+            positions.dedup();
+        }
+        Ok(positions)
+    }
+
+    /// Up to `limit` timers of a lane that follow `after`, in firing order: those due by `time`,
+    /// and then one more to say when to come back.
+    pub fn timers(
+        &self,
+        after: TimerKey,
+        time: Millis,
+        limit: usize,
+        patience: Patience,
+    ) -> Result<Vec<TimerSlot>, ReadError> {
+        let mut timers = Vec::new();
+        for part in &self.view().parts {
+            timers.append(&mut part.timers(after, time, limit, patience)?);
+        }
+        timers.sort_by_key(|timer| (timer.key, timer.location.is_some()));
+        // Past the limit, some part may have held back a row that belongs here.
+        timers.truncate(limit.min(timers.partition_point(|timer| timer.key.due <= time) + 1));
+        timers.dedup_by_key(|timer| timer.key);
+        Ok(timers)
+    }
+
+    #[inline]
+    fn verified<'a>(&self, bytes: &'a [u8], position: Position) -> Option<Message<'a>> {
+        match Entry::decode(bytes, Some(self.log)) {
+            Ok((header, Entry::Message(message))) if header.position == position => Some(message),
+            _ => None,
+        }
+    }
+}
+
+/// The bytes at a position, if they claim to be an entry with that position.
+fn claimed_entry(
+    segment: &Segment,
+    position: Position,
+    patience: Patience,
+) -> Result<Option<Cow<'_, [u8]>>, ReadError> {
+    let Some(written) = segment.summary.read().locate(position) else { return Ok(None) };
+    let header_end = written.end.min(written.start + ENTRY_HEADER_BYTES as u64);
+    match EntryHeader::decode(&patience.read(&segment.file, written.start..header_end)?) {
+        Ok(header) if header.position == position && header.length <= MESSAGE_BYTES_MAX => {
+            let end = written.end.min(written.start + u64::from(header.length));
+            patience.read(&segment.file, written.start..end).map(Some)
+        }
+        _ => Ok(None),
+    }
+}

@@ -1,0 +1,264 @@
+//! Opens a store: the newest intact checkpoint, then the log after it.
+//!
+//! Where the log stops being intact, the question is whether those bytes had been synced:
+//!
+//! | Evidence | Verdict |
+//! |---|---|
+//! | a checkpoint reaches further | damage |
+//! | a later batch carries a higher sync mark | damage |
+//! | the index, which follows the sync, knows the segment | damage |
+//! | none | a torn tail that nobody was promised; it is cut off |
+
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+
+use crate::append::{Head, Unsynced};
+use crate::checkpoint::{CHECKPOINT_SUFFIX, Checkpoints};
+use crate::disk::{Directory, Disk, Folder, NamedFile};
+use crate::format::{FileHeader, Flaw, SEGMENT_MAGIC};
+use crate::index::{Fresh, Part, Rows, Run};
+use crate::scan::{Remains, Scanned, read_header, scan};
+use crate::segment::{SEGMENT_SUFFIX, Segment, Summary, segment_name};
+use crate::store::View;
+use crate::{Entry, LogId, Options, Position, Store, StoreError};
+
+const HINT_COUNT: usize = 4096;
+
+/// The state that a log builds. An error says what it does not understand.
+pub trait Replay {
+    fn restore(&mut self, checkpoint: &[u8]) -> Result<(), String>;
+    fn replay(&mut self, position: Position, entry: &Entry) -> Result<(), String>;
+}
+
+impl Store {
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        options: Options,
+        state: &mut impl Replay,
+    ) -> Result<Self, StoreError> {
+        let directory = Directory(&*disk, Folder::Log);
+        let mut names = directory.tidy_list(SEGMENT_SUFFIX)?;
+        if names.is_empty() {
+            names.push(create_log(&*disk, options.new_log)?);
+        }
+        let first = directory.open(&names[0])?;
+        let log = read_header(&first)?.map_err(|flaw| flaw.into_error(&first, 0))?.log;
+
+        let checkpoint_directory = Directory(&*disk, Folder::Checkpoints);
+        let (checkpoints, newest) = Checkpoints::load(checkpoint_directory, log)?;
+        if let Some(newest) = newest {
+            let path = checkpoint_directory.path();
+            state.restore(&newest).map_err(|what| StoreError::Unknown { path, what })?;
+        }
+        let runs = Run::load_all(Directory(&*disk, Folder::Index), log)?;
+        let mut recovery = Recovery {
+            directory,
+            log,
+            checkpoints: &checkpoints,
+            runs,
+            view: View::default(),
+            next: FileHeader { log, index: 0, position: 0 },
+        };
+        let head = recovery.run(&names, state)?;
+        let (view, FileHeader { index, position, .. }) = (recovery.view, recovery.next);
+        Ok(Self {
+            options,
+            log,
+            checkpoints: Mutex::new(checkpoints),
+            syncing: Mutex::default(),
+            head: Mutex::new(head),
+            unsynced: Mutex::new(Unsynced {
+                written: position,
+                written_index: index,
+                ..Unsynced::default()
+            }),
+            view: RwLock::new(Arc::new(view)),
+            synced_index: index.into(),
+            halted: false.into(),
+            hints: (0..HINT_COUNT).map(|_| 0.into()).collect(),
+            disk,
+        })
+    }
+}
+
+/// The first segment appears whole, so that the log's id can always be read from it.
+fn create_log(disk: &dyn Disk, log: LogId) -> Result<String, StoreError> {
+    let directory = Directory(disk, Folder::Log);
+    if !Directory(disk, Folder::Checkpoints).tidy_list(CHECKPOINT_SUFFIX)?.is_empty() {
+        return Err(StoreError::Incomplete {
+            path: directory.path(),
+            missing: "all of its segments",
+        });
+    }
+    let header = FileHeader { log, index: 0, position: 0 }.encode(SEGMENT_MAGIC);
+    directory.publish(&segment_name(0), |file| file.write_at(&header, 0))?;
+    Ok(segment_name(0))
+}
+
+struct Recovery<'a> {
+    directory: Directory<'a>,
+    log: LogId,
+    checkpoints: &'a Checkpoints,
+    runs: Vec<Arc<Run>>,
+    view: View,
+    /// The header of the segment that would follow those accepted so far.
+    next: FileHeader,
+}
+
+impl Recovery<'_> {
+    fn run(&mut self, names: &[String], state: &mut impl Replay) -> Result<Head, StoreError> {
+        let mut head = None;
+        for (number, name) in names.iter().enumerate() {
+            let file = self.directory.open(name)?;
+            let header = match read_header(&file)? {
+                Ok(header) if header.log != self.log || *name != segment_name(header.index) => {
+                    return Err(file.damaged(0, "it belongs to another log, or was renamed"));
+                }
+                // Retention removes only what the checkpoints cover.
+                Ok(header)
+                    if header == self.next || header.position <= self.checkpoints.newest() =>
+                {
+                    header
+                }
+                Ok(_) => {
+                    let missing = "a segment, or the checkpoint that made it unnecessary";
+                    let error = StoreError::Incomplete { path: self.directory.path(), missing };
+                    if number == 0 {
+                        return Err(error);
+                    }
+                    self.cut(Remains::default(), &names[number..], error)?;
+                    break;
+                }
+                Err(Flaw::Unknown(what)) => return Err(file.unknown(what)),
+                Err(Flaw::Corrupt(reason)) => {
+                    self.cut(Remains::default(), &names[number..], file.damaged(0, reason))?;
+                    break;
+                }
+            };
+            head = self.accept(file, &header, &names[number + 1..], state)?;
+            if head.is_some() {
+                break;
+            }
+        }
+        if self.next.position < self.known_synced() {
+            return Err(StoreError::Incomplete {
+                path: self.directory.path(),
+                missing: "its newest segment",
+            });
+        }
+        let head = match head {
+            Some(head) => head,
+            None => self.push_new_head()?,
+        };
+        self.directory.sync()?;
+        // A crash in the middle of retention leaves runs whose segments are gone.
+        for run in self.runs.iter().filter(|run| Arc::strong_count(run) == 1) {
+            Directory(self.directory.0, Folder::Index).remove(&run.name)?;
+        }
+        Ok(head)
+    }
+
+    /// Adds a segment to the view. Returns it as the head if the log ends in it.
+    fn accept(
+        &mut self,
+        file: NamedFile,
+        header: &FileHeader,
+        later: &[String],
+        state: &mut impl Replay,
+    ) -> Result<Option<Head>, StoreError> {
+        let replay_from = self.checkpoints.newest();
+        let indexed = self
+            .runs
+            .iter()
+            .find_map(|run| Some((run.clone(), run.summary_of(header.index)?.clone())));
+        let mut rows = Rows::default();
+        let Scanned { summary, stopped_by } = match &indexed {
+            Some((_, summary)) if summary.end <= replay_from => {
+                Scanned { summary: summary.clone(), stopped_by: None }
+            }
+            _ => scan(&file, header, |entry_header, entry| {
+                if indexed.is_none() {
+                    rows.add(entry_header, entry);
+                }
+                if entry_header.position < replay_from {
+                    return Ok(());
+                }
+                state.replay(entry_header.position, entry).map_err(|what| file.unknown(what))
+            })?,
+        };
+        let Summary { end_index: index, end: position, end_offset, .. } = summary;
+        self.next = FileHeader { log: self.log, index, position };
+
+        if let Some(reason) = stopped_by {
+            let error = file.damaged(end_offset, reason);
+            if indexed.is_some() {
+                return Err(error);
+            }
+            let mut remains = Remains::default();
+            remains.add(&file, end_offset, self.log)?;
+            self.cut(remains, later, error)?;
+            file.truncate(end_offset)?;
+        }
+        let segment = Segment::new(file, summary);
+        if let Some((run, _)) = indexed {
+            self.view.segments.push(Arc::new(segment));
+            if !matches!(self.view.parts.last(), Some(Part::Run(last)) if Arc::ptr_eq(last, &run)) {
+                self.view.parts.push(Part::Run(run));
+            }
+            return Ok(None);
+        }
+        // A killed process leaves writes in the page cache, which are about to be served as safe.
+        segment.file.sync()?;
+        let index = Fresh::new(segment, rows);
+        self.view.segments.push(index.segment.clone());
+        // After the loss of the whole index, its rows would not fit in memory together.
+        self.view.parts.push(match stopped_by {
+            Some(_) => Part::Fresh(index.clone()),
+            None => {
+                self.directory.sync()?;
+                Part::Run(Run::seal(Directory(self.directory.0, Folder::Index), self.log, &index)?)
+            }
+        });
+        Ok(stopped_by.map(|_| Head { index, file_bytes: end_offset }))
+    }
+
+    /// Removes the segments after the end of the log, unless they prove that it went on.
+    fn cut(
+        &self,
+        mut remains: Remains,
+        later: &[String],
+        error: StoreError,
+    ) -> Result<(), StoreError> {
+        if self.next.position < self.known_synced() {
+            return Err(error);
+        }
+        for name in later {
+            remains.add(&self.directory.open(name)?, 0, self.log)?;
+        }
+        if remains.synced_index > self.next.index {
+            return Err(error);
+        }
+        if remains.has_data {
+            tracing::warn!(
+                position = self.next.position,
+                "dropping an unfinished write at the end of the log"
+            );
+        }
+        later.iter().try_for_each(|name| self.directory.remove(name))?;
+        self.directory.sync()
+    }
+
+    /// Checkpoints and runs are written only after the log that they cover is synced.
+    fn known_synced(&self) -> Position {
+        self.checkpoints.synced().max(self.runs.last().map_or(0, |run| run.end()))
+    }
+
+    fn push_new_head(&mut self) -> Result<Head, StoreError> {
+        let head = Head::create(self.directory, self.next)?;
+        head.index.segment.file.sync()?;
+        self.view.segments.push(head.index.segment.clone());
+        self.view.parts.push(Part::Fresh(head.index.clone()));
+        Ok(head)
+    }
+}

@@ -1,0 +1,114 @@
+//! Reads a segment from its start, verifying all of it.
+
+use crate::StoreError;
+use crate::disk::NamedFile;
+use crate::format::{
+    BATCH_HEADER_BYTES, BATCH_MAGIC, BatchHeader, BatchKind, Entry, EntryHeader, FILE_HEADER_BYTES,
+    FileHeader, Flaw, LogId, SEGMENT_MAGIC,
+};
+use crate::segment::Summary;
+
+const READ_BYTES: usize = 256 << 10;
+
+/// Where the intact part of a segment ends, and why there.
+pub struct Scanned {
+    pub summary: Summary,
+    /// `None` if the segment is whole and closed.
+    pub stopped_by: Option<&'static str>,
+}
+
+pub fn read_header(file: &NamedFile) -> Result<Result<FileHeader, Flaw>, StoreError> {
+    let bytes = file.read(0..file.size()?.min(FILE_HEADER_BYTES as u64))?;
+    Ok(FileHeader::decode(&bytes, SEGMENT_MAGIC))
+}
+
+/// Shows `visit` the entries of each batch that is intact as a whole.
+pub fn scan(
+    file: &NamedFile,
+    header: &FileHeader,
+    mut visit: impl FnMut(&EntryHeader, &Entry) -> Result<(), StoreError>,
+) -> Result<Scanned, StoreError> {
+    let mut window = Window::new(file)?;
+    let mut summary = Summary::empty(header);
+    let flaw = loop {
+        let offset = summary.end_offset;
+        let batch = match BatchHeader::decode(window.at(offset, BATCH_HEADER_BYTES)?, header.log) {
+            Ok(batch) if batch.index == summary.end_index && batch.position >= summary.end => batch,
+            Ok(_) => break Flaw::Corrupt("a batch is out of sequence"),
+            Err(flaw) => break flaw,
+        };
+        if batch.kind == BatchKind::SegmentEnd {
+            return Ok(Scanned { summary, stopped_by: None });
+        }
+        let bytes = window.at(offset + BATCH_HEADER_BYTES as u64, batch.entry_bytes as usize)?;
+        if bytes.len() < batch.entry_bytes as usize {
+            break Flaw::Corrupt("the file ends early");
+        }
+        match Entry::decode_all(bytes, Some(header.log)).collect::<Result<Vec<_>, _>>() {
+            Err(flaw) => break flaw,
+            Ok(entries) => {
+                summary.note_batch(&batch);
+                for (entry_header, entry) in &entries {
+                    summary.note_entry(entry);
+                    visit(entry_header, entry)?;
+                }
+            }
+        }
+    };
+    match flaw {
+        Flaw::Corrupt(reason) => Ok(Scanned { summary, stopped_by: Some(reason) }),
+        Flaw::Unknown(what) => Err(file.unknown(what)),
+    }
+}
+
+/// What the bytes of a file hold from some offset on, past where a scan stopped.
+#[derive(Default)]
+pub struct Remains {
+    /// The highest sync mark of any batch header among them.
+    pub synced_index: u64,
+    /// Whether there is anything but zeros.
+    pub has_data: bool,
+}
+
+impl Remains {
+    pub fn add(&mut self, file: &NamedFile, from: u64, log: LogId) -> Result<(), StoreError> {
+        let mut window = Window::new(file)?;
+        for offset in (from..window.file_bytes).step_by(READ_BYTES) {
+            // Pieces overlap, so that no header is cut in two.
+            let bytes = window.at(offset, READ_BYTES + BATCH_HEADER_BYTES)?;
+            self.has_data |= bytes.iter().fold(0, |seen, byte| seen | byte) != 0;
+            for start in memchr::memmem::find_iter(bytes, &BATCH_MAGIC) {
+                if let Ok(batch) = BatchHeader::decode(&bytes[start..], log) {
+                    self.synced_index = self.synced_index.max(batch.synced_index);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A buffer that moves forward through a file.
+struct Window<'a> {
+    file: &'a NamedFile,
+    file_bytes: u64,
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl<'a> Window<'a> {
+    fn new(file: &'a NamedFile) -> Result<Self, StoreError> {
+        Ok(Self { file, file_bytes: file.size()?, start: 0, bytes: Vec::new() })
+    }
+
+    /// Fewer bytes than asked for at the end of the file.
+    fn at(&mut self, offset: u64, length: usize) -> Result<&[u8], StoreError> {
+        let available = self.file_bytes.saturating_sub(offset) as usize;
+        let length = length.min(available);
+        if offset + length as u64 > self.start + self.bytes.len() as u64 {
+            self.start = offset;
+            self.bytes.resize(length.max(READ_BYTES).min(available), 0);
+            self.file.read_at(&mut self.bytes, offset)?;
+        }
+        Ok(&self.bytes[(offset - self.start) as usize..][..length])
+    }
+}

@@ -1,0 +1,139 @@
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use apogee_store::{
+    Batch, Entry, Message, Millis, Placement, Position, QueueKey, TopicId, encode_cbor,
+};
+
+use crate::state::{Change, GroupChange};
+use crate::{Settings, State, Stored};
+
+/// The time at which an operation is decided.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    /// The wall clock, which may jump. All that is logged uses it.
+    pub time: Millis,
+    /// Since the node started. It never jumps.
+    pub uptime: Millis,
+}
+
+/// Something that the world may hear of, now that it is committed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The queue's visible end has moved to this offset.
+    Arrived(QueueKey, u64),
+    /// Consumers that wait on this queue should look again, though nothing arrived.
+    Released(QueueKey),
+    /// A timer is due at this time.
+    Scheduled(Millis),
+    TopicChanged(TopicId),
+    TopicDeleted(TopicId, Box<str>),
+}
+
+/// The leader of one log: its state, and what only the leader needs to know.
+pub struct Broker {
+    pub(crate) settings: Settings,
+    pub(crate) state: State,
+    batch: Batch,
+    /// Each with the position that has to be committed first.
+    events: VecDeque<(Position, Event)>,
+    /// Offsets that came with pulls or oneway, by group. They count at once, and are logged later.
+    pub(crate) unlogged_offsets: BTreeMap<String, BTreeMap<QueueKey, u64>>,
+    /// When to look at a half message next. Decided ones are dropped when their time comes.
+    pub(crate) check_schedule: BTreeSet<(Millis, Position)>,
+    /// Timers due by this time are being read for firing, so it is too late to recall them.
+    pub(crate) firing_through: Millis,
+    /// How many lanes there were when that round of firing began.
+    pub(crate) firing_lanes: u32,
+    /// Spreads the sends that name no queue, and the pops that read all queues.
+    pub(crate) rotation: u32,
+    pub(crate) is_disk_full: bool,
+}
+
+impl Broker {
+    /// Takes over a state that is committed up to `end`.
+    pub fn new(settings: Settings, mut state: State, end: Position) -> Self {
+        for queue in state.topics.values_mut().flat_map(|topic| &mut topic.queues) {
+            queue.visible_end = queue.end;
+        }
+        let mut broker = Self {
+            settings,
+            state,
+            batch: Batch::starting_at(end),
+            events: VecDeque::new(),
+            unlogged_offsets: BTreeMap::new(),
+            check_schedule: BTreeSet::new(),
+            firing_through: 0,
+            firing_lanes: 0,
+            rotation: 0,
+            is_disk_full: false,
+        };
+        broker.schedule_all_checks();
+        broker.create_built_in_topics();
+        broker
+    }
+
+    /// The end of everything decided so far. A reply waits until this is committed.
+    #[inline]
+    pub fn appended(&self) -> Position {
+        self.batch.end()
+    }
+
+    /// Moves the open batch into `spare`, for the log.
+    pub fn hand_over(&mut self, spare: &mut Batch) {
+        self.batch.hand_over(spare);
+    }
+
+    /// Makes what lies before `position` visible, and reports it.
+    pub fn commit(&mut self, position: Position, mut report: impl FnMut(Event)) {
+        while let Some((_, event)) = self.events.pop_front_if(|(end, _)| *end <= position) {
+            if let Event::Arrived(key, end) = event
+                && let Some(queue) = self.state.queue_mut(key)
+            {
+                queue.visible_end = end;
+            }
+            report(event);
+        }
+    }
+
+    /// The content of a checkpoint at [`appended`](Self::appended).
+    pub fn snapshot(&self) -> Vec<u8> {
+        encode_cbor(&self.state)
+    }
+
+    /// While the disk is full producers are refused, and consumers' writes go on.
+    pub fn set_disk_full(&mut self, is_full: bool) {
+        self.is_disk_full = is_full;
+    }
+
+    #[inline]
+    pub(crate) fn log_message(&mut self, message: &Message) -> Stored {
+        let position = self.batch.push(&Entry::Message(*message));
+        self.state.apply_message(position, message);
+        match message.placement {
+            Placement::Queued { offset } => {
+                self.announce(Event::Arrived(message.queue, offset + 1))
+            }
+            Placement::Scheduled { due, .. } => self.announce(Event::Scheduled(due)),
+            Placement::Half { .. } => self.schedule_first_check(position),
+        }
+        Stored::of(position, message)
+    }
+
+    pub(crate) fn log(&mut self, change: Change) {
+        self.batch.push(&Entry::Change(&encode_cbor(&change)));
+        self.state.apply_change(change);
+    }
+
+    pub(crate) fn log_for_group(&mut self, group: &str, change: GroupChange) {
+        self.log(Change::Group { name: group.into(), change });
+    }
+
+    pub(crate) fn log_cancellation(&mut self, timer: apogee_store::TimerKey) -> Position {
+        self.batch.push(&Entry::Cancellation(timer))
+    }
+
+    #[inline]
+    pub(crate) fn announce(&mut self, event: Event) {
+        self.events.push_back((self.batch.end(), event));
+    }
+}

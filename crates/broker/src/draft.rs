@@ -1,0 +1,182 @@
+//! All of a send that needs no state: it is checked before the broker's lock is taken.
+
+use apogee_protocol::{Properties, body_crc, property};
+use apogee_store::Millis;
+
+use crate::{Refusal, Settings};
+
+const DELAY_DAYS_MAX: Millis = 400;
+/// Leaves room for what timers, checks and retries add to a message.
+const PROPERTY_BYTES_MAX: usize = property::BYTES_MAX - 512;
+
+/// A message as its producer wants it stored.
+pub struct Draft<'a> {
+    pub flag: i32,
+    pub body: &'a [u8],
+    pub body_crc: u32,
+    pub(crate) properties: String,
+    pub(crate) delay: Delay,
+    pub unique_key: Option<&'a str>,
+    /// The producer group, if this is a half message.
+    pub transaction_group: Option<&'a str>,
+    /// If set, this is no message: it recalls the timer with this key.
+    pub recalled_key: Option<&'a str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Delay {
+    None,
+    Level(usize),
+    For(Millis),
+    Until(Millis),
+}
+
+/// The properties that ask something of the broker.
+#[derive(Default)]
+struct Wishes<'a> {
+    level: Option<&'a str>,
+    seconds: Option<&'a str>,
+    millis: Option<&'a str>,
+    time: Option<&'a str>,
+    was_delayed: bool,
+    is_transactional: bool,
+    is_relayed: bool,
+    producer_group: Option<&'a str>,
+    unique_key: Option<&'a str>,
+    recalled_key: Option<&'a str>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(
+        flag: i32,
+        body: &'a [u8],
+        sent: Properties<'a>,
+        settings: &Settings,
+    ) -> Result<Self, Refusal> {
+        let illegal = |cause: String| Err(Refusal::IllegalMessage(cause));
+        if body.is_empty() || body.len() > settings.body_bytes_max {
+            return illegal(format!(
+                "the body has {} bytes; it must have 1 to {}",
+                body.len(),
+                settings.body_bytes_max
+            ));
+        }
+        let wishes = Wishes::read(sent);
+        let mut properties = String::with_capacity(sent.0.len() + 64);
+        match wishes.is_relayed {
+            true => properties += &sent.without(&[property::CLUSTER, property::POP_RECEIPT]),
+            false => properties += sent.0,
+        }
+        // Whoever answers a request message finds the reply topic through this.
+        property::push(&mut properties, property::CLUSTER, &settings.cluster);
+        if wishes.unique_key.is_none() {
+            property::push(
+                &mut properties,
+                property::UNIQUE_KEY,
+                &format!("{:032X}", fastrand::u128(..)),
+            );
+        }
+        if properties.len() > PROPERTY_BYTES_MAX {
+            return illegal(format!(
+                "the properties have {} bytes, over the limit of {PROPERTY_BYTES_MAX}",
+                properties.len()
+            ));
+        }
+        if wishes.is_transactional && wishes.producer_group.is_none_or(|group| group.len() > 255) {
+            return illegal("a transactional message needs its producer group in PGROUP".into());
+        }
+        Ok(Self {
+            flag,
+            body,
+            body_crc: body_crc(body),
+            properties,
+            delay: wishes.delay()?,
+            unique_key: wishes.unique_key,
+            transaction_group: wishes.producer_group.filter(|_| wishes.is_transactional),
+            recalled_key: wishes.recalled_key,
+        })
+    }
+
+    /// Whether it asks for a timer that its producer can recall. Delay levels give no handle.
+    pub fn is_recallable(&self) -> bool {
+        matches!(self.delay, Delay::For(_) | Delay::Until(_))
+    }
+
+    pub fn properties(&self) -> Properties<'_> {
+        Properties(&self.properties)
+    }
+}
+
+impl<'a> Wishes<'a> {
+    #[inline]
+    fn read(properties: Properties<'a>) -> Self {
+        let mut wishes = Self::default();
+        for (name, value) in properties.iter() {
+            match name {
+                property::DELAY_LEVEL => wishes.level = Some(value),
+                property::DELAY_SECONDS => wishes.seconds = Some(value),
+                property::DELAY_MILLIS => wishes.millis = Some(value),
+                property::DELIVER_AT => wishes.time = Some(value),
+                property::DELIVERED_AT => wishes.was_delayed = true,
+                property::TRANSACTION => {
+                    wishes.is_transactional = value.eq_ignore_ascii_case("true")
+                }
+                property::CLUSTER | property::POP_RECEIPT => wishes.is_relayed = true,
+                property::PRODUCER_GROUP => wishes.producer_group = Some(value),
+                property::UNIQUE_KEY => wishes.unique_key = Some(value),
+                property::CANCEL_TIMER => wishes.recalled_key = Some(value),
+                _ => {}
+            }
+        }
+        wishes
+    }
+
+    #[inline]
+    fn delay(&self) -> Result<Delay, Refusal> {
+        let number = |name: &str, text: Option<&str>| {
+            let illegal =
+                |_| Refusal::IllegalMessage(format!("the property {name} is not a whole number"));
+            text.map(|text| text.parse::<i64>().map_err(illegal)).transpose()
+        };
+        Ok(if let Some(level @ 1..) = number(property::DELAY_LEVEL, self.level)? {
+            Delay::Level(level as usize)
+        } else if self.was_delayed {
+            Delay::None
+        } else if let Some(seconds) = number(property::DELAY_SECONDS, self.seconds)? {
+            Delay::For(seconds.saturating_mul(1000))
+        } else if let Some(millis) = number(property::DELAY_MILLIS, self.millis)? {
+            Delay::For(millis)
+        } else {
+            number(property::DELIVER_AT, self.time)?.map_or(Delay::None, Delay::Until)
+        })
+    }
+}
+
+impl Delay {
+    /// The delay that a stored half message asks for. It was checked when it was sent.
+    pub fn of(properties: Properties) -> Self {
+        Wishes::read(properties).delay().unwrap_or(Self::None)
+    }
+
+    /// `None` means at once.
+    #[inline]
+    pub fn due(self, now: Millis, settings: &Settings) -> Option<Millis> {
+        let due = match self {
+            Self::None => return None,
+            Self::Level(level) => now.saturating_add(settings.delay_of_level(level)),
+            Self::For(delay) => now.saturating_add(delay),
+            Self::Until(time) => time,
+        };
+        (due > now).then_some(due)
+    }
+
+    #[inline]
+    pub fn check(self, now: Millis, settings: &Settings) -> Result<(), Refusal> {
+        match self.due(now, settings) {
+            Some(due) if due - now > DELAY_DAYS_MAX * 86_400_000 => Err(Refusal::IllegalMessage(
+                format!("the delay is over the limit of {DELAY_DAYS_MAX} days"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Consumer groups, and what they subscribe to.
+
+use std::collections::BTreeMap;
+
+use apogee_protocol::{body, name};
+use apogee_store::{Millis, TopicId};
+
+use crate::state::{Change, Group, GroupChange, Subscription};
+use crate::topics::{QUEUES_PER_TOPIC_MAX, change_attributes};
+use crate::{Broker, GroupSettings, PopMode, Refusal, TopicSettings};
+
+const GROUPS_MAX: usize = 100_000;
+const SUBSCRIPTIONS_MAX: usize = 10_000;
+
+/// What one member's heartbeat says of its group.
+pub struct Subscribe<'a> {
+    pub group: &'a str,
+    pub subscriptions: &'a [body::Subscription],
+    pub broadcast: bool,
+    /// A group's only member is right even if an earlier one had a faster clock.
+    pub is_only_member: bool,
+}
+
+/// Java stamps a subscription in milliseconds and Go in nanoseconds. In one unit, the newer
+/// subscription wins in a mixed group too.
+pub(crate) fn version_in_millis(version: i64) -> Millis {
+    if version > 1 << 52 { version / 1_000_000 } else { version }
+}
+
+impl Broker {
+    /// The attributes in `settings` are changes, as for a topic.
+    pub fn put_group(&mut self, group: &str, mut settings: GroupSettings) -> Result<(), Refusal> {
+        name::check_group(group)?;
+        Refusal::check_limit(
+            settings.retry_queues as usize,
+            QUEUES_PER_TOPIC_MAX as usize,
+            "queues per topic",
+        )?;
+        if !self.state.groups.contains_key(group) {
+            Refusal::check_limit(self.state.groups.len() + 1, GROUPS_MAX, "consumer groups")?;
+        }
+        let current = self.group(group).map(|(_, current)| current.attributes.clone());
+        settings.attributes = change_attributes(current.unwrap_or_default(), &settings.attributes)?;
+        self.log(Change::GroupPut { name: group.into(), settings });
+        Ok(())
+    }
+
+    pub fn delete_group(&mut self, group: &str, keep_offsets: bool) {
+        if self.state.groups.contains_key(group) {
+            self.log_offsets_of(group);
+            self.log(Change::GroupDeleted { name: group.into(), keep_offsets });
+        }
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = (&str, &GroupSettings)> {
+        self.state
+            .groups
+            .iter()
+            .filter_map(|(name, group)| Some((name.as_str(), group.settings.as_ref()?)))
+    }
+
+    /// A group's settings. A missing group is created first, if that is allowed.
+    pub fn ensure_group(&mut self, group: &str) -> Result<&GroupSettings, Refusal> {
+        if self.settings.auto_create_groups && self.group(group).is_err() {
+            self.put_group(group, GroupSettings::default())?;
+        }
+        self.group(group).map(|(_, settings)| settings)
+    }
+
+    /// Records a member's subscriptions, and returns whether the group's set of topics changed.
+    pub fn subscribe(&mut self, request: &Subscribe) -> Result<bool, Refusal> {
+        Refusal::check_limit(
+            request.subscriptions.len(),
+            SUBSCRIPTIONS_MAX,
+            "subscriptions per group",
+        )?;
+        self.ensure_retry_topic(request.group)?;
+        let (group, _) = self.group(request.group)?;
+        let mut subscriptions = BTreeMap::new();
+        let mut has_changed = group.broadcast != request.broadcast;
+        for offered in
+            request.subscriptions.iter().filter(|offered| name::check_topic(&offered.topic).is_ok())
+        {
+            let version = version_in_millis(offered.sub_version);
+            let kept = group.subscriptions.get(&offered.topic).filter(|stored| {
+                let is_same = stored.expression == offered.sub_string
+                    && stored.expression_type == offered.expression_type;
+                stored.version >= version && (is_same || !request.is_only_member)
+            });
+            has_changed |= kept.is_none();
+            let subscription = kept.cloned().unwrap_or_else(|| Subscription {
+                expression_type: offered.expression_type.clone(),
+                expression: offered.sub_string.clone(),
+                version,
+                filter: Default::default(),
+            });
+            subscriptions.insert(offered.topic.clone(), subscription);
+        }
+        let topics_changed = !subscriptions.keys().eq(group.subscriptions.keys());
+        if has_changed || topics_changed {
+            self.log_for_group(
+                request.group,
+                GroupChange::Subscribed { subscriptions, broadcast: request.broadcast },
+            );
+        }
+        Ok(topics_changed)
+    }
+
+    pub fn subscriptions(&self, group: &str) -> impl Iterator<Item = body::Subscription> {
+        let subscriptions =
+            self.state.groups.get(group).into_iter().flat_map(|group| &group.subscriptions);
+        subscriptions.map(|(topic, stored)| body::Subscription {
+            topic: topic.clone(),
+            sub_string: stored.expression.clone(),
+            expression_type: stored.expression_type.clone(),
+            sub_version: stored.version,
+            ..Default::default()
+        })
+    }
+
+    pub fn wants_member_notices(&self, group: &str) -> bool {
+        self.group(group)
+            .is_ok_and(|(group, settings)| settings.notify_of_members && !group.broadcast)
+    }
+
+    /// No mode means pull.
+    pub fn set_pop_mode(
+        &mut self,
+        group: &str,
+        topic: &str,
+        mode: Option<PopMode>,
+    ) -> Result<(), Refusal> {
+        if topic.starts_with(name::RETRY_PREFIX) {
+            return Err(Refusal::Forbidden("a retry topic is always pulled".into()));
+        }
+        name::check_topic(topic)?;
+        self.ensure_group(group)?;
+        Refusal::check_limit(
+            self.group(group)?.0.pop_modes.len(),
+            SUBSCRIPTIONS_MAX,
+            "subscriptions per group",
+        )?;
+        self.log_for_group(group, GroupChange::Mode { topic: topic.into(), mode });
+        Ok(())
+    }
+
+    pub fn pop_mode(&self, group: &str, topic: &str) -> Option<PopMode> {
+        self.state.groups.get(group)?.pop_modes.get(topic).copied()
+    }
+
+    #[inline]
+    pub(crate) fn group(&self, group: &str) -> Result<(&Group, &GroupSettings), Refusal> {
+        let found =
+            self.state.groups.get(group).and_then(|found| Some((found, found.settings.as_ref()?)));
+        found.ok_or_else(|| {
+            name::check_group(group).map_or_else(Into::into, |()| Refusal::NoGroup(group.into()))
+        })
+    }
+
+    /// `None` if the group has turned retries off.
+    pub(crate) fn ensure_retry_topic(&mut self, group: &str) -> Result<Option<TopicId>, Refusal> {
+        match self.ensure_group(group)?.retry_queues {
+            0 => Ok(None),
+            queues => self
+                .ensure_topic(&name::retry_topic(group), TopicSettings::with_queues(queues))
+                .map(Some),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! The broker's rules, with no sockets, files or clock.
+//!
+//! An operation of [`Broker`] *decides* against everything appended so far, and either refuses or
+//! appends its outcome to the open batch. The outcome is *applied* to the [`State`] at once, by the
+//! same code that replays it after a restart. The caller holds back its reply until the log has
+//! committed the batch.
+//!
+//! This crate is internal to Apogee, and its API may change in any release.
+
+pub mod assignment;
+mod broker;
+mod draft;
+mod groups;
+mod locks;
+pub mod members;
+mod offsets;
+mod pop;
+mod pull;
+mod refusal;
+mod retention;
+mod retry;
+mod send;
+mod settings;
+mod state;
+mod timers;
+mod topics;
+mod transactions;
+
+pub use broker::{Broker, Event, Now};
+pub use draft::Draft;
+pub use groups::Subscribe;
+pub use offsets::QueueProgress;
+pub use pop::{Claim, Offer, Pop, PopPlan, Redelivery, Settle};
+pub use pull::{PullPlan, PullStatus, QueueRange};
+pub use refusal::Refusal;
+pub use retry::SendBack;
+pub use send::{Send, Template};
+pub use settings::Settings;
+pub use state::{GroupSettings, PopMode, State, Stored, TopicSettings};
+pub use transactions::{Check, Decision, HalfId};

@@ -1,0 +1,105 @@
+//! How far each group has consumed.
+
+use std::collections::BTreeMap;
+
+use apogee_store::{Millis, QueueKey};
+
+use crate::state::GroupChange;
+use crate::{Broker, Event, Now, QueueRange, Refusal};
+
+/// A queue is young for this long after its first message.
+const YOUTH: Millis = 3_600_000;
+
+/// A group's place in one queue, for operators.
+pub struct QueueProgress {
+    pub range: QueueRange,
+    pub committed: u64,
+    /// Beyond `committed` while popped messages are unacknowledged.
+    pub handed_out: u64,
+}
+
+impl Broker {
+    pub fn committed_offset(&self, group: &str, queue: QueueKey) -> Option<u64> {
+        let unlogged = self.unlogged_offsets.get(group).and_then(|offsets| offsets.get(&queue));
+        unlogged.copied().or_else(|| self.state.progress(group, queue)?.committed())
+    }
+
+    /// Whether a new group starts at offset zero whatever it asked for, so that it gets what was
+    /// sent just before it first looked.
+    pub fn is_young(&self, key: QueueKey, now: Now) -> bool {
+        let queue = self
+            .state
+            .topics
+            .get(&key.topic)
+            .and_then(|topic| topic.queues.get(key.queue as usize));
+        queue.is_some_and(|queue| {
+            queue.min == 0 && (queue.end == 0 || now.time - queue.first_time < YOUTH)
+        })
+    }
+
+    /// The offset counts at once, and reaches the log with [`log_offsets`](Self::log_offsets).
+    pub fn note_offset(&mut self, group: &str, queue: QueueKey, offset: u64) {
+        // The consumer has not heard of the reset yet, and would undo it.
+        let is_reset =
+            self.state.progress(group, queue).is_some_and(|progress| progress.reset_pending);
+        if is_reset || self.committed_offset(group, queue) == Some(offset) {
+            return;
+        }
+        match self.unlogged_offsets.get_mut(group) {
+            Some(offsets) => _ = offsets.insert(queue, offset),
+            None => drop(self.unlogged_offsets.insert(group.into(), [(queue, offset)].into())),
+        }
+    }
+
+    pub fn log_offsets(&mut self) {
+        for (group, offsets) in std::mem::take(&mut self.unlogged_offsets) {
+            self.log_for_group(&group, GroupChange::Offsets { offsets });
+        }
+    }
+
+    pub fn log_offsets_of(&mut self, group: &str) {
+        if let Some(offsets) = self.unlogged_offsets.remove(group) {
+            self.log_for_group(group, GroupChange::Offsets { offsets });
+        }
+    }
+
+    /// Moves a group's offsets, whether or not its consumers are running.
+    pub fn reset_offsets(
+        &mut self,
+        group: &str,
+        offsets: BTreeMap<QueueKey, u64>,
+    ) -> Result<(), Refusal> {
+        self.group(group)?;
+        self.log_offsets_of(group);
+        self.log_for_group(group, GroupChange::Reset { offsets: offsets.clone() });
+        offsets.into_keys().for_each(|queue| self.announce(Event::Released(queue)));
+        Ok(())
+    }
+
+    /// The group's place in every queue of `topic`, or of every topic that it has offsets in.
+    pub fn progress(
+        &mut self,
+        group: &str,
+        topic: Option<&str>,
+    ) -> Result<Vec<(String, QueueProgress)>, Refusal> {
+        self.log_offsets_of(group);
+        let known =
+            self.state.groups.get(group).into_iter().flat_map(|group| group.progress.keys());
+        let mut topics: Vec<_> =
+            known.filter_map(|queue| Some(self.topic_by_id(queue.topic)?.0)).collect();
+        topics.dedup();
+        let mut table = Vec::new();
+        for topic in topic.map_or(topics, |topic| vec![topic]) {
+            for range in self.queue_ranges(topic)? {
+                let committed = self.committed_offset(group, range.queue).unwrap_or(0);
+                let next =
+                    self.state.progress(group, range.queue).and_then(|progress| progress.next);
+                table.push((
+                    topic.to_owned(),
+                    QueueProgress { range, committed, handed_out: next.unwrap_or(0) },
+                ));
+            }
+        }
+        Ok(table)
+    }
+}

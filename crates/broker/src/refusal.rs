@@ -1,0 +1,47 @@
+use apogee_filter::FilterError;
+use apogee_protocol::name::NameError;
+
+/// Why an operation was not done. Each front door has its own codes for these.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("topic {0} does not exist on this broker")]
+    NoTopic(String),
+    #[error("consumer group {0} does not exist on this broker")]
+    NoGroup(String),
+    #[error("topic {topic} has {count} queues, so there is no queue {queue}")]
+    NoQueue { topic: String, queue: i64, count: usize },
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    IllegalMessage(String),
+    #[error("the filter is invalid: {0}")]
+    Filter(#[from] FilterError),
+    #[error("no heartbeat has subscribed this group to the topic")]
+    NoSubscription,
+    #[error("the subscription is newer than the group's last heartbeat")]
+    StaleSubscription,
+    #[error("this broker holds its limit of {limit} {what}")]
+    Limit { what: &'static str, limit: usize },
+    #[error("the disk is nearly full; sends resume when there is room")]
+    DiskFull,
+    #[error("no message is stored at physical offset {0}")]
+    NoMessage(u64),
+    #[error("offset {0} is not out on a lease")]
+    NoLease(u64),
+    #[error("the receipt is from an earlier delivery of the message")]
+    StaleReceipt,
+    #[error("no such timer is pending: it never existed, or its time has come")]
+    NoTimer,
+    #[error("no such transaction is undecided")]
+    NoTransaction,
+}
+
+impl Refusal {
+    pub(crate) fn check_limit(count: usize, limit: usize, what: &'static str) -> Result<(), Self> {
+        if count > limit { Err(Self::Limit { what, limit }) } else { Ok(()) }
+    }
+}

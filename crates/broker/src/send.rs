@@ -1,0 +1,203 @@
+//! Storing what producers send.
+
+use std::net::SocketAddr;
+
+use apogee_protocol::body::permission;
+use apogee_protocol::record::system_flag;
+use apogee_protocol::{Properties, name};
+use apogee_store::{Message, Millis, Origin, Placement, QueueKey, TopicId};
+
+use crate::draft::Delay;
+use crate::state::fingerprint;
+use crate::topics::check_open_to_clients;
+use crate::{Broker, Draft, Now, Refusal, Stored, TopicSettings};
+
+/// As many as have room for their ids in the reply.
+const BATCH_MESSAGES_MAX: usize = 65_536;
+const UNDECIDED_MAX: usize = 1_000_000;
+/// The other bits are the broker's to set, or would make clients misread the record.
+const PRODUCER_FLAGS: i32 =
+    system_flag::COMPRESSED | system_flag::MULTIPLE_TAGS | system_flag::CODEC_MASK;
+
+/// One message, or a batch that is stored whole and in order.
+pub struct Send<'a> {
+    pub topic: &'a str,
+    /// `None` lets the broker choose.
+    pub queue: Option<u32>,
+    pub template: Option<Template<'a>>,
+    pub system_flag: i32,
+    pub born_time: Millis,
+    pub born_host: SocketAddr,
+    pub reconsume_times: i32,
+    pub reconsume_times_max: Option<i32>,
+    pub drafts: &'a [Draft<'a>],
+}
+
+/// How to create the topic if it is missing.
+#[derive(Clone, Copy)]
+pub struct Template<'a> {
+    pub topic: &'a str,
+    pub queues: u32,
+}
+
+impl Broker {
+    /// Reports each message in turn. A refusal stores none.
+    pub fn send(
+        &mut self,
+        send: &Send,
+        now: Now,
+        mut report: impl FnMut(Stored),
+    ) -> Result<(), Refusal> {
+        self.check_drafts(send, now)?;
+        let (queue, is_dead_letter) = match send.topic.strip_prefix(name::RETRY_PREFIX) {
+            Some(group) => self.route_retry(group, send, now)?,
+            None => (self.route(send)?, false),
+        };
+        let window =
+            self.state.topics.get(&queue.topic).and_then(|topic| topic.settings.deduplication);
+        for draft in send.drafts {
+            let mut message = Message {
+                queue,
+                placement: Placement::Half { sequence: self.state.next_half_sequence },
+                origin: Origin::Producer,
+                store_time: now.time,
+                born_time: send.born_time,
+                born_host: send.born_host,
+                flag: draft.flag,
+                system_flag: send.system_flag & PRODUCER_FLAGS,
+                reconsume_times: send.reconsume_times,
+                body_crc: draft.body_crc,
+                properties: Properties(&draft.properties),
+                body: draft.body,
+            };
+            let first = window.and_then(|window| {
+                self.state.topics.get(&queue.topic)?.recent.find(
+                    window,
+                    fingerprint(&message)?,
+                    now.time,
+                )
+            });
+            report(match first {
+                Some(first) => first,
+                None if is_half(send, draft) => {
+                    message.system_flag |= system_flag::PREPARED;
+                    self.log_message(&message)
+                }
+                None => self.place(message, if is_dead_letter { Delay::None } else { draft.delay }),
+            });
+        }
+        Ok(())
+    }
+
+    /// Logs a message as queued, or as scheduled if its delay has yet to run.
+    #[inline]
+    pub(crate) fn place(&mut self, mut message: Message, delay: Delay) -> Stored {
+        if let Some(due) = delay.due(message.store_time, &self.settings) {
+            return self.schedule(message, delay, due);
+        }
+        let offset = self.state.queue_mut(message.queue).map_or(0, |queue| queue.end);
+        message.placement = Placement::Queued { offset };
+        self.log_message(&message)
+    }
+
+    /// The queue for a message that has waited, during which its topic may have shrunk.
+    pub(crate) fn readable_queue(&self, key: QueueKey) -> Option<QueueKey> {
+        let count = self.state.topics.get(&key.topic)?.settings.read_queues;
+        Some(QueueKey { queue: key.queue.checked_rem(count).unwrap_or(key.queue), ..key })
+    }
+
+    /// Picks a queue of a topic that may be written.
+    #[inline]
+    pub(crate) fn writable_queue(
+        &mut self,
+        id: TopicId,
+        wanted: Option<u32>,
+    ) -> Result<QueueKey, Refusal> {
+        let topic = self
+            .state
+            .topics
+            .get(&id)
+            .ok_or_else(|| Refusal::NoTopic(format!("number {}", id.0)))?;
+        let TopicSettings { write_queues, permission, .. } = topic.settings;
+        if permission & permission::WRITE == 0 || write_queues == 0 {
+            return Err(Refusal::Forbidden(format!("topic {} is not writable", topic.name)));
+        }
+        let queue = wanted.unwrap_or_else(|| {
+            self.rotation = self.rotation.wrapping_add(1);
+            self.rotation % write_queues
+        });
+        match topic.settings.queue_count() {
+            count if queue < count => Ok(QueueKey { topic: id, queue }),
+            count => Err(Refusal::NoQueue {
+                topic: topic.name.clone(),
+                queue: queue.into(),
+                count: count as usize,
+            }),
+        }
+    }
+
+    #[inline]
+    fn check_drafts(&self, send: &Send, now: Now) -> Result<(), Refusal> {
+        if self.is_disk_full {
+            return Err(Refusal::DiskFull);
+        }
+        let illegal = |cause: &str| Err(Refusal::IllegalMessage(cause.into()));
+        match send.drafts {
+            [] => illegal("the batch is empty"),
+            [draft] if is_half(send, draft) => {
+                Refusal::check_limit(
+                    self.state.halves.len() + 1,
+                    UNDECIDED_MAX,
+                    "undecided transactions",
+                )?;
+                draft.delay.check(now.time, &self.settings)
+            }
+            [draft] => draft.delay.check(now.time, &self.settings),
+            batch if batch.len() > BATCH_MESSAGES_MAX => {
+                illegal(&format!("the batch is over the limit of {BATCH_MESSAGES_MAX} messages"))
+            }
+            _ if send.topic.starts_with(name::RETRY_PREFIX) => {
+                illegal("a retry topic takes no batch")
+            }
+            batch => {
+                let is_plain = |draft: &Draft| {
+                    draft.delay == Delay::None
+                        && draft.transaction_group.is_none()
+                        && draft.recalled_key.is_none()
+                };
+                if batch.iter().all(is_plain) {
+                    Ok(())
+                } else {
+                    illegal("a batch takes no delay and no transaction")
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn route(&mut self, send: &Send) -> Result<QueueKey, Refusal> {
+        check_open_to_clients(send.topic)?;
+        let id = match self.topic(send.topic) {
+            Ok((id, _)) => id,
+            Err(missing) => {
+                let settings =
+                    send.template.and_then(|template| self.inherit(template)).ok_or(missing)?;
+                self.ensure_topic(send.topic, settings)?
+            }
+        };
+        self.writable_queue(id, send.queue)
+    }
+
+    fn inherit(&self, template: Template) -> Option<TopicSettings> {
+        let parent = &self.state.topic(template.topic)?.1.settings;
+        let is_allowed = self.settings.auto_create_topics || template.topic != name::TEMPLATE_TOPIC;
+        let queues = template.queues.min(parent.write_queues).max(1);
+        (is_allowed && parent.permission & permission::INHERIT != 0)
+            .then(|| TopicSettings::new(queues, queues, parent.permission & !permission::INHERIT))
+    }
+}
+
+/// A consumer that sends a message back by hand may have left the transaction's mark on it.
+fn is_half(send: &Send, draft: &Draft) -> bool {
+    draft.transaction_group.is_some() && send.reconsume_times == 0
+}

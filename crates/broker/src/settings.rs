@@ -1,0 +1,45 @@
+use apogee_store::Millis;
+
+const SECOND: Millis = 1000;
+const MINUTE: Millis = 60 * SECOND;
+
+/// This node's choices. They guide decisions, and never the replay of one.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub cluster: String,
+    pub broker_name: String,
+    pub auto_create_topics: bool,
+    pub auto_create_groups: bool,
+    pub body_bytes_max: usize,
+    /// The delay of level 1, 2, and so on.
+    pub delay_levels: Vec<Millis>,
+    /// How long a half message waits for its first check.
+    pub transaction_timeout: Millis,
+    pub transaction_check_interval: Millis,
+    pub transaction_check_limit: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let seconds = [1, 5, 10, 30].map(|count| count * SECOND);
+        let minutes = (1..=10).chain([20, 30, 60, 120]).map(|count| count * MINUTE);
+        Self {
+            cluster: "DefaultCluster".into(),
+            broker_name: "broker-a".into(),
+            auto_create_topics: true,
+            auto_create_groups: true,
+            body_bytes_max: 4 << 20,
+            delay_levels: seconds.into_iter().chain(minutes).collect(),
+            transaction_timeout: 6 * SECOND,
+            transaction_check_interval: 30 * SECOND,
+            transaction_check_limit: 15,
+        }
+    }
+}
+
+impl Settings {
+    /// A level past the last has the last one's delay.
+    pub(crate) fn delay_of_level(&self, level: usize) -> Millis {
+        self.delay_levels.iter().take(level).next_back().copied().unwrap_or(0)
+    }
+}

@@ -1,0 +1,239 @@
+//! What the log builds. Its encoding is the content of a checkpoint, and so part of the format:
+//! field numbers are never reused, and new fields are optional.
+//!
+//! Applying an entry is deterministic. It never refuses, and reads no clock and no setting.
+
+mod change;
+mod group;
+mod recent;
+mod topic;
+
+use std::collections::{BTreeMap, HashMap};
+
+use apogee_protocol::property;
+use apogee_store::{
+    Entry, Message, Millis, Origin, Placement, Position, QueueKey, Replay, TimerKey, TopicId,
+};
+use minicbor::{Decode, Encode};
+
+pub(crate) use change::{Change, GroupChange, Leased};
+pub(crate) use group::{Group, Lease, Progress, Subscription};
+pub use group::{GroupSettings, PopMode};
+pub use recent::Stored;
+pub(crate) use recent::{Window, fingerprint};
+pub use topic::TopicSettings;
+pub(crate) use topic::{Queue, Topic};
+
+#[derive(Default, Encode, Decode)]
+pub struct State {
+    #[n(0)]
+    pub(crate) topics: BTreeMap<TopicId, Topic>,
+    #[n(1)]
+    pub(crate) next_topic_id: TopicId,
+    #[n(2)]
+    pub(crate) groups: BTreeMap<String, Group>,
+    #[n(3)]
+    pub(crate) lanes: Vec<Lane>,
+    #[n(4)]
+    pub(crate) halves: BTreeMap<Position, Half>,
+    #[n(5)]
+    pub(crate) next_half_sequence: u64,
+    /// No queue has a message before this.
+    #[n(6)]
+    pub(crate) expired_through: Position,
+    #[cbor(skip)]
+    pub(crate) topic_ids: HashMap<String, TopicId>,
+    #[cbor(skip)]
+    pub(crate) queue_count: usize,
+}
+
+/// A sequence of timers that fire in order, so that one cursor tells the fired from the pending.
+///
+/// A timer that is due before a lane's cursor cannot join that lane. That happens only after the
+/// clock has jumped back, and opens another lane.
+#[derive(Clone, Copy, Encode, Decode)]
+pub(crate) struct Lane {
+    #[n(0)]
+    pub cursor: TimerKey,
+    /// Counts cancelled timers until the cursor passes them.
+    #[n(1)]
+    pub pending: u64,
+}
+
+/// An undecided transaction.
+#[derive(Encode, Decode)]
+pub(crate) struct Half {
+    #[n(0)]
+    pub topic: TopicId,
+    #[n(1)]
+    pub group: String,
+    #[n(2)]
+    pub sequence: u64,
+    #[n(3)]
+    pub store_time: Millis,
+    /// How long the producer asked to be left unchecked.
+    #[n(4)]
+    pub immunity: Millis,
+    /// How many checks were answered with "unknown".
+    #[n(5)]
+    pub checks: u32,
+    /// It ran out of checks, and waits for an operator.
+    #[n(6)]
+    pub parked: bool,
+}
+
+impl State {
+    #[inline]
+    pub(crate) fn topic(&self, name: &str) -> Option<(TopicId, &Topic)> {
+        let id = *self.topic_ids.get(name)?;
+        Some((id, self.topics.get(&id)?))
+    }
+
+    #[inline]
+    pub(crate) fn queue_mut(&mut self, key: QueueKey) -> Option<&mut Queue> {
+        self.topics.get_mut(&key.topic)?.queues.get_mut(key.queue as usize)
+    }
+
+    pub(crate) fn progress(&self, group: &str, queue: QueueKey) -> Option<&Progress> {
+        self.groups.get(group)?.progress.get(&queue)
+    }
+
+    pub(crate) fn apply_message(&mut self, position: Position, message: &Message) {
+        match message.origin {
+            Origin::Timer(timer) => self.pass_timer(timer),
+            Origin::Half(half) => drop(self.halves.remove(&half)),
+            Origin::Producer | Origin::Copy(_) => {}
+        }
+        match message.placement {
+            Placement::Queued { .. } => {}
+            Placement::Scheduled { lane, .. } => self.lane_mut(lane).pending += 1,
+            Placement::Half { sequence } => self.add_half(position, sequence, message),
+        }
+        if let Some(topic) = self.topics.get_mut(&message.queue.topic) {
+            topic.apply_message(position, message);
+        }
+    }
+
+    pub(crate) fn apply_change(&mut self, change: Change) {
+        match change {
+            Change::TopicPut { id, name, settings } => self.put_topic(id, name, settings),
+            Change::TopicDeleted { id } => self.delete_topic(id),
+            Change::GroupPut { name, settings } => {
+                self.groups.entry(name).or_default().settings = Some(settings)
+            }
+            Change::GroupDeleted { name, keep_offsets } => {
+                if let Some(group) = self.groups.remove(&name).filter(|_| keep_offsets) {
+                    self.groups
+                        .insert(name, Group { progress: group.progress, ..Group::default() });
+                }
+            }
+            Change::Group { name, change } => {
+                if let Some(group) = self.groups.get_mut(&name) {
+                    group.apply(change);
+                }
+            }
+            Change::TimerSkipped { timer } => self.pass_timer(timer),
+            Change::RolledBack { half } => drop(self.halves.remove(&half)),
+            Change::Checked { half } => self.change_half(half, |half| half.checks += 1),
+            Change::Parked { half } => self.change_half(half, |half| half.parked = true),
+            Change::Expired { through, min_offsets } => self.expire(through, &min_offsets),
+        }
+    }
+
+    fn put_topic(&mut self, id: TopicId, name: String, settings: TopicSettings) {
+        self.next_topic_id = self.next_topic_id.max(TopicId(id.0 + 1));
+        self.topic_ids.insert(name.clone(), id);
+        let topic = self.topics.entry(id).or_insert_with(|| Topic { name, ..Topic::default() });
+        self.queue_count -= topic.queues.len();
+        topic.configure(settings);
+        self.queue_count += topic.queues.len();
+    }
+
+    fn delete_topic(&mut self, id: TopicId) {
+        let Some(topic) = self.topics.remove(&id) else { return };
+        self.topic_ids.remove(&topic.name);
+        self.queue_count -= topic.queues.len();
+        self.halves.retain(|_, half| half.topic != id);
+        for group in self.groups.values_mut() {
+            group.progress.retain(|queue, _| queue.topic != id);
+            group.pop_modes.remove(&topic.name);
+        }
+    }
+
+    fn lane_mut(&mut self, lane: u32) -> &mut Lane {
+        for lane in self.lanes.len() as u32..=lane {
+            self.lanes.push(Lane { cursor: TimerKey { lane, ..TimerKey::default() }, pending: 0 });
+        }
+        &mut self.lanes[lane as usize]
+    }
+
+    fn pass_timer(&mut self, timer: TimerKey) {
+        let lane = self.lane_mut(timer.lane);
+        *lane = Lane { cursor: timer, pending: lane.pending.saturating_sub(1) };
+    }
+
+    fn add_half(&mut self, position: Position, sequence: u64, message: &Message) {
+        let immunity = message.properties.get(property::CHECK_IMMUNITY_SECONDS);
+        let half = Half {
+            topic: message.queue.topic,
+            group: message.properties.get(property::PRODUCER_GROUP).unwrap_or_default().into(),
+            sequence,
+            store_time: message.store_time,
+            immunity: immunity
+                .and_then(|seconds| seconds.parse::<u32>().ok())
+                .map_or(0, Millis::from)
+                * 1000,
+            checks: 0,
+            parked: false,
+        };
+        self.halves.insert(position, half);
+        self.next_half_sequence = sequence + 1;
+    }
+
+    fn change_half(&mut self, position: Position, change: fn(&mut Half)) {
+        self.halves.get_mut(&position).map(change);
+    }
+
+    fn expire(&mut self, through: Position, min_offsets: &BTreeMap<QueueKey, u64>) {
+        self.expired_through = through;
+        for (key, min) in min_offsets {
+            if let Some(queue) = self.queue_mut(*key) {
+                queue.min = *min;
+            }
+        }
+        for (key, progress) in self.groups.values_mut().flat_map(|group| &mut group.progress) {
+            if let Some(min) = min_offsets.get(key) {
+                progress.leases.remove_below(*min);
+            }
+        }
+    }
+}
+
+impl Replay for State {
+    fn restore(&mut self, checkpoint: &[u8]) -> Result<(), String> {
+        *self = minicbor::decode(checkpoint).map_err(|error| format!("a checkpoint ({error})"))?;
+        for (id, topic) in &mut self.topics {
+            self.topic_ids.insert(topic.name.clone(), *id);
+            self.queue_count += topic.queues.len();
+            topic.recent.rebuild_index();
+        }
+        for progress in self.groups.values_mut().flat_map(|group| group.progress.values_mut()) {
+            progress.leases.rebuild_index();
+        }
+        Ok(())
+    }
+
+    fn replay(&mut self, position: Position, entry: &Entry) -> Result<(), String> {
+        match entry {
+            Entry::Message(message) => self.apply_message(position, message),
+            // These live in the timer index, so that millions of them take no memory.
+            Entry::Cancellation(_) => {}
+            Entry::Change(bytes) => {
+                self.apply_change(
+                    minicbor::decode(bytes).map_err(|error| format!("a change ({error})"))?,
+                );
+            }
+        }
+        Ok(())
+    }
+}

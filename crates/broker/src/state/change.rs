@@ -1,0 +1,66 @@
+//! Every outcome that the log records besides messages. These numbers are part of the format.
+
+use std::collections::BTreeMap;
+
+use apogee_store::{Millis, Position, QueueKey, TimerKey, TopicId};
+use minicbor::{Decode, Encode};
+
+use super::{GroupSettings, PopMode, Subscription, TopicSettings};
+
+#[derive(Encode, Decode)]
+#[rustfmt::skip]
+pub(crate) enum Change {
+    #[n(0)] TopicPut { #[n(0)] id: TopicId, #[n(1)] name: String, #[n(2)] settings: TopicSettings },
+    #[n(1)] TopicDeleted { #[n(0)] id: TopicId },
+    #[n(2)] GroupPut { #[n(0)] name: String, #[n(1)] settings: GroupSettings },
+    #[n(3)] GroupDeleted { #[n(0)] name: String, #[n(1)] keep_offsets: bool },
+    #[n(4)] Group { #[n(0)] name: String, #[n(1)] change: GroupChange },
+    /// The timer's time came, but it was cancelled or its topic is gone.
+    #[n(5)] TimerSkipped { #[n(0)] timer: TimerKey },
+    #[n(6)] RolledBack { #[n(0)] half: Position },
+    /// A producer answered a check with "unknown".
+    #[n(7)] Checked { #[n(0)] half: Position },
+    #[n(8)] Parked { #[n(0)] half: Position },
+    #[n(9)] Expired { #[n(0)] through: Position, #[n(1)] min_offsets: BTreeMap<QueueKey, u64> },
+}
+
+#[derive(Encode, Decode)]
+#[rustfmt::skip]
+pub(crate) enum GroupChange {
+    #[n(0)] Subscribed { #[n(0)] subscriptions: BTreeMap<String, Subscription>, #[n(1)] broadcast: bool },
+    #[n(1)] Offsets { #[n(0)] offsets: BTreeMap<QueueKey, u64> },
+    /// Like `Offsets`, and the next pull of each queue is told of it.
+    #[n(2)] Reset { #[n(0)] offsets: BTreeMap<QueueKey, u64> },
+    #[n(3)] ResetAnnounced { #[n(0)] queue: QueueKey },
+    /// No owner means unlocked.
+    #[n(4)] Locked { #[n(0)] queues: Vec<QueueKey>, #[n(1)] owner: Option<String> },
+    #[n(5)] Mode { #[n(0)] topic: String, #[n(1)] mode: Option<PopMode> },
+    #[n(6)] Leased(#[n(0)] Leased),
+    /// Acknowledged, or moved to the dead letter queue.
+    #[n(7)] Settled { #[n(0)] queue: QueueKey, #[n(1)] offsets: Vec<u64> },
+    #[n(8)] Extended {
+        #[n(0)] queue: QueueKey,
+        #[n(1)] offset: u64,
+        #[n(2)] pop_time: Millis,
+        #[n(3)] deadline: Millis,
+    },
+}
+
+/// What one pop took from one queue.
+#[derive(Encode, Decode)]
+pub(crate) struct Leased {
+    #[n(0)]
+    pub queue: QueueKey,
+    /// The next offset to hand out. What lies below it without a lease was filtered out or settled.
+    #[n(1)]
+    pub next: u64,
+    #[n(2)]
+    pub pop_time: Millis,
+    #[n(3)]
+    pub deadline: Millis,
+    /// Each message's offset, earlier deliveries, and failures.
+    #[n(4)]
+    pub messages: Vec<(u64, u32, u32)>,
+    #[n(5)]
+    pub attempt_id: Option<String>,
+}

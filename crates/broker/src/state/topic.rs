@@ -1,0 +1,95 @@
+use std::collections::BTreeMap;
+
+use apogee_protocol::body::permission;
+use apogee_store::{Message, Millis, Placement, Position};
+use minicbor::{Decode, Encode};
+
+use super::recent::{Recent, Window};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct TopicSettings {
+    #[n(0)]
+    pub read_queues: u32,
+    #[n(1)]
+    pub write_queues: u32,
+    #[n(2)]
+    pub permission: u32,
+    /// Tools set and read this flag and the next; the broker only keeps them.
+    #[n(3)]
+    pub system_flag: i32,
+    #[n(4)]
+    pub ordered: bool,
+    #[n(5)]
+    pub attributes: BTreeMap<String, String>,
+    /// What the attributes ask for. Whoever decides a change works it out.
+    #[n(6)]
+    pub(crate) deduplication: Option<Window>,
+}
+
+impl TopicSettings {
+    pub fn new(read_queues: u32, write_queues: u32, permission: u32) -> Self {
+        Self { read_queues, write_queues, permission, ..Self::default() }
+    }
+
+    pub(crate) fn with_queues(count: u32) -> Self {
+        Self::new(count, count, permission::READ | permission::WRITE)
+    }
+
+    pub fn queue_count(&self) -> u32 {
+        self.read_queues.max(self.write_queues)
+    }
+}
+
+#[derive(Default, Encode, Decode)]
+pub(crate) struct Topic {
+    #[n(0)]
+    pub name: String,
+    #[n(1)]
+    pub settings: TopicSettings,
+    /// Never shrinks, so that a queue that comes back goes on with its offsets.
+    #[n(2)]
+    pub queues: Vec<Queue>,
+    #[n(3)]
+    pub recent: Recent,
+}
+
+#[derive(Clone, Copy, Default, Encode, Decode)]
+pub(crate) struct Queue {
+    #[n(0)]
+    pub min: u64,
+    /// The next offset to give out.
+    #[n(1)]
+    pub end: u64,
+    /// When offset zero was stored.
+    #[n(2)]
+    pub first_time: Millis,
+    /// The end as far as it is committed, which is all that consumers see.
+    #[cbor(skip)]
+    pub visible_end: u64,
+}
+
+impl Topic {
+    pub fn configure(&mut self, settings: TopicSettings) {
+        let count = self.queues.len().max(settings.queue_count() as usize);
+        self.queues.resize(count, Queue::default());
+        if settings.deduplication.is_none() {
+            self.recent = Recent::default();
+        }
+        self.settings = settings;
+    }
+
+    #[inline]
+    pub fn apply_message(&mut self, position: Position, message: &Message) {
+        if let Placement::Queued { offset } = message.placement
+            && let Some(queue) = self.queues.get_mut(message.queue.queue as usize)
+        {
+            queue.end = offset + 1;
+            if offset == 0 {
+                queue.first_time = message.store_time;
+            }
+        }
+        if let Some(window) = self.settings.deduplication {
+            self.recent.remember(window, position, message);
+        }
+    }
+}

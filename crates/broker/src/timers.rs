@@ -1,0 +1,85 @@
+//! Delay levels, delivery times and retries all wait as scheduled messages in the log. The store's
+//! index sorts them by due time, so the state holds only a cursor.
+
+use apogee_protocol::{Properties, property};
+use apogee_store::{Message, Millis, Origin, Placement, TimerKey};
+
+use crate::draft::Delay;
+use crate::state::{Change, Lane};
+use crate::{Broker, Now, Refusal, Stored};
+
+impl Broker {
+    pub(crate) fn schedule(&mut self, message: Message, delay: Delay, due: Millis) -> Stored {
+        // A consumer that forwards the message must not delay it again by accident.
+        let mut properties =
+            message.properties.without(&[property::DELAY_LEVEL, property::DELIVERED_AT]);
+        let has_timer = |name| message.properties.get(name).is_some();
+        if !matches!(delay, Delay::Level(_))
+            || [property::DELAY_SECONDS, property::DELAY_MILLIS, property::DELIVER_AT]
+                .into_iter()
+                .any(has_timer)
+        {
+            property::push(&mut properties, property::DELIVERED_AT, &due.to_string());
+        }
+        // While firing is under way a cursor may yet move up to `firing_through`. A timer before
+        // that, which takes a clock that went back, would be passed unseen in an existing lane.
+        let lanes = &self.state.lanes;
+        let is_open = |&Lane { cursor, .. }: &Lane| {
+            cursor.due <= due && (self.firing_through <= due || cursor.lane >= self.firing_lanes)
+        };
+        let lane = lanes.iter().position(is_open).unwrap_or(lanes.len()) as u32;
+        let placement = Placement::Scheduled { lane, due };
+        self.log_message(&Message { placement, properties: Properties(&properties), ..message })
+    }
+
+    /// The cursor of each lane that has timers.
+    pub fn timer_cursors(&self) -> Vec<TimerKey> {
+        self.state.lanes.iter().filter(|lane| lane.pending > 0).map(|lane| lane.cursor).collect()
+    }
+
+    /// Starts a round of firing. Once what is appended now is committed, the index holds every
+    /// timer due by `now` that follows these cursors, and every recall of one.
+    pub fn begin_firing(&mut self, now: Now) -> Vec<TimerKey> {
+        (self.firing_through, self.firing_lanes) = (now.time, self.state.lanes.len() as u32);
+        self.timer_cursors()
+    }
+
+    /// Publishes the next timer of its lane, or passes it if there is no message to publish.
+    pub fn fire(&mut self, timer: TimerKey, scheduled: Option<&Message>, now: Now) {
+        if !self.is_pending(timer) {
+            return;
+        }
+        match scheduled.and_then(|message| Some((message, self.readable_queue(message.queue)?))) {
+            Some((message, queue)) => {
+                let message = Message {
+                    queue,
+                    origin: Origin::Timer(timer),
+                    store_time: now.time,
+                    ..*message
+                };
+                self.place(message, Delay::None);
+            }
+            None => self.log(Change::TimerSkipped { timer }),
+        }
+    }
+
+    /// Cancels those of the timers whose time has not come. It is an error if there is none.
+    pub fn recall(&mut self, timers: &[TimerKey], now: Now) -> Result<Stored, Refusal> {
+        let mut outcome = Err(Refusal::NoTimer);
+        for &timer in timers {
+            if self.is_pending(timer) && timer.due > now.time.max(self.firing_through) {
+                outcome = Ok(Stored {
+                    position: self.log_cancellation(timer),
+                    queue: 0,
+                    offset: 0,
+                    due: None,
+                });
+            }
+        }
+        outcome
+    }
+
+    fn is_pending(&self, timer: TimerKey) -> bool {
+        self.state.lanes.get(timer.lane as usize).is_some_and(|lane| lane.cursor < timer)
+    }
+}

@@ -1,0 +1,193 @@
+//! Creating, changing and deleting topics.
+
+use std::collections::BTreeMap;
+
+use apogee_protocol::body::permission::{INHERIT, PRIORITY, READ, WRITE};
+use apogee_protocol::name;
+use apogee_store::{Millis, TopicId};
+
+use crate::state::{Change, Topic, Window};
+use crate::{Broker, Event, Refusal, TopicSettings};
+
+const TOPICS_MAX: usize = 250_000;
+const QUEUES_MAX: usize = 4_000_000;
+pub(crate) const QUEUES_PER_TOPIC_MAX: u32 = 4096;
+
+const DEDUPLICATION_WINDOW: &str = "dedup.window";
+const DEDUPLICATION_ENTRIES: &str = "dedup.entries";
+const DEDUPLICATION_ENTRIES_DEFAULT: u32 = 100_000;
+const DEDUPLICATION_ENTRIES_MAX: u32 = 5_000_000;
+
+impl Broker {
+    /// Creates or changes a topic. The attributes in `settings` are changes to those it has:
+    /// `+name` sets one and `-name` removes one.
+    pub fn put_topic(&mut self, topic: &str, mut settings: TopicSettings) -> Result<(), Refusal> {
+        check_open_to_clients(topic)?;
+        if settings.queue_count() > QUEUES_PER_TOPIC_MAX {
+            return Err(Refusal::Limit {
+                what: "queues per topic",
+                limit: QUEUES_PER_TOPIC_MAX as usize,
+            });
+        }
+        if settings.permission & !(INHERIT | READ | WRITE | PRIORITY) != 0 {
+            return Err(Refusal::Invalid(format!("{} is no permission", settings.permission)));
+        }
+        let current = self.state.topic(topic).map(|(_, topic)| topic.settings.attributes.clone());
+        settings.attributes = change_attributes(current.unwrap_or_default(), &settings.attributes)?;
+        settings.deduplication = check_attributes(&settings.attributes)?;
+        self.log_topic(topic, settings).map(drop)
+    }
+
+    /// Forgets the topic's messages, timers, transactions and offsets. A missing topic is no error.
+    pub fn delete_topic(&mut self, topic: &str) -> Result<(), Refusal> {
+        name::check_topic(topic)?;
+        if let Some((id, _)) = self.state.topic(topic) {
+            self.log(Change::TopicDeleted { id });
+            self.announce(Event::TopicDeleted(id, topic.into()));
+            for offsets in self.unlogged_offsets.values_mut() {
+                offsets.retain(|queue, _| queue.topic != id);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn topic_id(&self, topic: &str) -> Result<TopicId, Refusal> {
+        self.topic(topic).map(|(id, _)| id)
+    }
+
+    pub fn topic_settings(&self, topic: &str) -> Result<&TopicSettings, Refusal> {
+        self.topic(topic).map(|(_, topic)| &topic.settings)
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<(&str, &TopicSettings)> {
+        self.state.topics.get(&id).map(|topic| (topic.name.as_str(), &topic.settings))
+    }
+
+    /// The topics that clients may know of.
+    pub fn topics(&self) -> impl Iterator<Item = (&str, &TopicSettings)> {
+        let topics = self.state.topics.values().map(|topic| (topic.name.as_str(), &topic.settings));
+        topics
+            .filter(|(topic, _)| self.settings.auto_create_topics || *topic != name::TEMPLATE_TOPIC)
+    }
+
+    #[inline]
+    pub(crate) fn topic(&self, topic: &str) -> Result<(TopicId, &Topic), Refusal> {
+        self.state.topic(topic).ok_or_else(|| match name::check_topic(topic) {
+            Ok(()) => Refusal::NoTopic(topic.into()),
+            Err(error) => error.into(),
+        })
+    }
+
+    pub(crate) fn ensure_topic(
+        &mut self,
+        topic: &str,
+        settings: TopicSettings,
+    ) -> Result<TopicId, Refusal> {
+        match self.state.topic(topic) {
+            Some((id, _)) => Ok(id),
+            None => self.log_topic(topic, settings),
+        }
+    }
+
+    pub(crate) fn create_built_in_topics(&mut self) {
+        let crate::Settings { cluster, broker_name, .. } = self.settings.clone();
+        let mut topics = vec![
+            (name::TRACE_TOPIC.to_owned(), TopicSettings::with_queues(1)),
+            (name::reply_topic(&cluster), TopicSettings::with_queues(1)),
+            // Tools send to these two to measure a cluster and a broker.
+            (cluster, TopicSettings::with_queues(16)),
+            (broker_name, TopicSettings::with_queues(1)),
+        ];
+        if self.settings.auto_create_topics {
+            topics.push((
+                name::TEMPLATE_TOPIC.to_owned(),
+                TopicSettings::new(8, 8, INHERIT | READ | WRITE),
+            ));
+        }
+        for (topic, settings) in topics {
+            // A broker may have a name that no topic can, and a full broker must still start.
+            let _ = self.ensure_topic(&topic, settings);
+        }
+    }
+
+    fn log_topic(&mut self, topic: &str, settings: TopicSettings) -> Result<TopicId, Refusal> {
+        name::check_topic(topic)?;
+        let (id, queues) = match self.state.topic(topic) {
+            Some((id, current)) if current.settings == settings => return Ok(id),
+            Some((id, current)) => (id, current.queues.len()),
+            None => {
+                Refusal::check_limit(self.state.topics.len() + 1, TOPICS_MAX, "topics")?;
+                (self.state.next_topic_id, 0)
+            }
+        };
+        let new_queues = (settings.queue_count() as usize).saturating_sub(queues);
+        Refusal::check_limit(self.state.queue_count + new_queues, QUEUES_MAX, "queues")?;
+        self.log(Change::TopicPut { id, name: topic.into(), settings });
+        self.announce(Event::TopicChanged(id));
+        Ok(id)
+    }
+}
+
+#[inline]
+pub(crate) fn check_open_to_clients(topic: &str) -> Result<(), Refusal> {
+    match name::is_reserved_topic(topic) {
+        true => Err(Refusal::Forbidden(format!("topic {topic} is reserved for the broker"))),
+        false => Ok(()),
+    }
+}
+
+pub(crate) fn change_attributes(
+    mut attributes: BTreeMap<String, String>,
+    changes: &BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>, Refusal> {
+    const ATTRIBUTE_BYTES_MAX: usize = 4096;
+    for (change, value) in changes {
+        match change.strip_prefix('-') {
+            Some(name) => attributes.remove(name),
+            None => attributes.insert(change.trim_start_matches('+').into(), value.clone()),
+        };
+    }
+    let bytes = attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
+    Refusal::check_limit(bytes, ATTRIBUTE_BYTES_MAX, "bytes of attributes")?;
+    Ok(attributes)
+}
+
+/// Refuses any attribute that would have no effect, and returns the deduplication asked for.
+fn check_attributes(attributes: &BTreeMap<String, String>) -> Result<Option<Window>, Refusal> {
+    let (mut duration, mut entries) = (None, DEDUPLICATION_ENTRIES_DEFAULT);
+    for (name, value) in attributes {
+        let invalid = |expected: &str| {
+            Refusal::Invalid(format!("topic attribute {name:?} is {value:?}, but {expected}"))
+        };
+        match (name.as_str(), value.as_str()) {
+            (DEDUPLICATION_WINDOW, _) => {
+                let parsed = humantime::parse_duration(value).ok();
+                let millis = parsed.and_then(|parsed| Millis::try_from(parsed.as_millis()).ok());
+                let millis = millis.filter(|millis| *millis > 0);
+                duration = Some(millis.ok_or_else(|| invalid("must be a duration such as 10m"))?);
+            }
+            (DEDUPLICATION_ENTRIES, _) => {
+                let count = value
+                    .parse()
+                    .ok()
+                    .filter(|count| (1..=DEDUPLICATION_ENTRIES_MAX).contains(count));
+                entries = count.ok_or_else(|| {
+                    invalid(&format!("must be from 1 to {DEDUPLICATION_ENTRIES_MAX}"))
+                })?;
+            }
+            (
+                "message.type",
+                "UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION" | "MIXED",
+            )
+            | ("queue.type", "SimpleCQ")
+            | ("cleanup.policy", "DELETE") => {}
+            _ => return Err(invalid("that is not supported")),
+        }
+    }
+    if duration.is_none() && attributes.contains_key(DEDUPLICATION_ENTRIES) {
+        return Err(Refusal::Invalid(format!(
+            "{DEDUPLICATION_ENTRIES} needs {DEDUPLICATION_WINDOW}"
+        )));
+    }
+    Ok(duration.map(|duration| Window { duration, entries }))
+}

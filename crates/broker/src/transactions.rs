@@ -1,0 +1,137 @@
+//! Half messages wait in the log until the first decision about them, which is final.
+
+use apogee_protocol::record::system_flag;
+use apogee_protocol::{Properties, name, property};
+use apogee_store::{Message, Millis, Origin, Position, QueueKey};
+
+use crate::draft::Delay;
+use crate::state::{Change, Half};
+use crate::{Broker, Now, Refusal, TopicSettings};
+
+/// How a producer names its half message. All three must match.
+#[derive(Clone, Copy)]
+pub struct HalfId<'a> {
+    pub group: &'a str,
+    pub position: Position,
+    pub sequence: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Decision<'a> {
+    /// With the half message, which the caller has read from the log.
+    Commit(&'a Message<'a>),
+    Rollback,
+    /// The answer to a check. It proves that the check reached a producer, so the check counts.
+    Unknown,
+}
+
+/// A half message that is due for attention.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Check {
+    Ask {
+        position: Position,
+        group: String,
+        topic: String,
+        earlier_checks: u32,
+    },
+    /// It has run out of checks: call [`Broker::park`].
+    GiveUp {
+        position: Position,
+    },
+}
+
+impl Broker {
+    pub fn decide(&mut self, id: HalfId, decision: Decision, now: Now) -> Result<(), Refusal> {
+        let half = self.state.halves.get(&id.position);
+        half.filter(|half| half.group == id.group && half.sequence == id.sequence)
+            .ok_or(Refusal::NoTransaction)?;
+        match decision {
+            Decision::Commit(half) => {
+                let properties = half.properties.without(&[property::TRANSACTION]);
+                let message = Message {
+                    queue: self.readable_queue(half.queue).ok_or(Refusal::NoTransaction)?,
+                    origin: Origin::Half(id.position),
+                    store_time: now.time,
+                    system_flag: half.system_flag & !system_flag::TRANSACTION_MASK
+                        | system_flag::COMMIT,
+                    properties: Properties(&properties),
+                    ..*half
+                };
+                self.place(message, Delay::of(half.properties));
+            }
+            Decision::Rollback => self.log(Change::RolledBack { half: id.position }),
+            Decision::Unknown => self.log(Change::Checked { half: id.position }),
+        }
+        Ok(())
+    }
+
+    pub fn is_undecided(&self, position: Position) -> bool {
+        self.state.halves.contains_key(&position)
+    }
+
+    /// Up to `limit` checks that are due. Each comes up again after the check interval.
+    pub fn due_checks(&mut self, limit: usize, now: Now) -> Vec<Check> {
+        let mut checks = Vec::new();
+        while checks.len() < limit
+            && let Some(&(due, position)) = self.check_schedule.first()
+            && due <= now.time
+        {
+            self.check_schedule.pop_first();
+            let Some(half) = self.state.halves.get(&position).filter(|half| !half.parked) else {
+                continue;
+            };
+            checks.push(if half.checks >= self.settings.transaction_check_limit {
+                Check::GiveUp { position }
+            } else {
+                let topic = self.topic_by_id(half.topic).map_or("", |(topic, _)| topic).into();
+                Check::Ask {
+                    position,
+                    group: half.group.clone(),
+                    topic,
+                    earlier_checks: half.checks,
+                }
+            });
+            self.check_schedule
+                .insert((now.time + self.settings.transaction_check_interval.max(1), position));
+        }
+        checks
+    }
+
+    /// Stops checking a transaction, which can still be decided. A copy goes to the topic where
+    /// RocketMQ's operators look for these.
+    pub fn park(&mut self, position: Position, half: &Message, now: Now) -> Result<(), Refusal> {
+        let undecided = self.state.halves.get(&position).ok_or(Refusal::NoTransaction)?;
+        let (real_topic, _) = self.topic_by_id(undecided.topic).ok_or(Refusal::NoTransaction)?;
+        let mut properties =
+            half.properties.without(&[property::TRANSACTION, property::REAL_TOPIC]);
+        property::push(&mut properties, property::REAL_TOPIC, real_topic);
+        let topic = self.ensure_topic(name::UNDECIDED_TOPIC, TopicSettings::with_queues(1))?;
+        let copy = Message {
+            queue: QueueKey { topic, queue: 0 },
+            origin: Origin::Copy(position),
+            store_time: now.time,
+            system_flag: half.system_flag & !system_flag::TRANSACTION_MASK,
+            properties: Properties(&properties),
+            ..*half
+        };
+        self.place(copy, Delay::None);
+        self.log(Change::Parked { half: position });
+        Ok(())
+    }
+
+    pub(crate) fn schedule_first_check(&mut self, position: Position) {
+        if let Some(half) = self.state.halves.get(&position) {
+            self.check_schedule.insert((self.first_check_time(half), position));
+        }
+    }
+
+    pub(crate) fn schedule_all_checks(&mut self) {
+        let halves = self.state.halves.iter();
+        self.check_schedule =
+            halves.map(|(position, half)| (self.first_check_time(half), *position)).collect();
+    }
+
+    fn first_check_time(&self, half: &Half) -> Millis {
+        half.store_time + self.settings.transaction_timeout.max(half.immunity)
+    }
+}

@@ -1,0 +1,307 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use apogee_protocol::body::{
+    BrokerData, ClusterInfo, DataVersion, MASTER_ID, QueueData, Route, TopicTable, permission,
+};
+
+const TIMEOUT_DEFAULT_MILLIS: u64 = 120_000;
+const BROKERS_MAX: usize = 10_000;
+const TOPICS_MAX: usize = 2_000_000;
+
+/// One process of a broker: its master, or a replica.
+#[derive(Clone, Copy, Debug)]
+pub struct Address<'a> {
+    pub broker_name: &'a str,
+    pub address: &'a str,
+}
+
+pub struct Registrant<'a> {
+    pub cluster: &'a str,
+    pub at: Address<'a>,
+    pub broker_id: u64,
+    pub replication_address: &'a str,
+    pub timeout_millis: Option<u64>,
+    /// The connection whose end removes it. The node's own broker has none, and never expires.
+    pub session: Option<u64>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("this name server holds its limit of {BROKERS_MAX} brokers or {TOPICS_MAX} topics")]
+pub struct RoutesFull;
+
+struct Replica {
+    address: String,
+    replication_address: String,
+    version: DataVersion,
+    session: Option<u64>,
+    timeout_millis: u64,
+    last_seen: u64,
+}
+
+#[derive(Default)]
+struct Broker {
+    cluster: String,
+    replicas: BTreeMap<u64, Replica>,
+}
+
+/// Times are milliseconds on a clock that never jumps.
+#[derive(Default)]
+pub struct Routes {
+    brokers: BTreeMap<String, Broker>,
+    /// By topic, each sorted by broker name.
+    queues: BTreeMap<String, Vec<QueueData>>,
+}
+
+impl Routes {
+    /// Adds and updates topics, and never removes one: a table may be only a part of the whole.
+    pub fn register(
+        &mut self,
+        who: &Registrant,
+        table: &TopicTable,
+        now: u64,
+    ) -> Result<(), RoutesFull> {
+        let Address { broker_name, address } = who.at;
+        let new_topics =
+            table.topic_config_table.keys().filter(|topic| !self.queues.contains_key(*topic));
+        let is_new = !self.brokers.contains_key(broker_name);
+        if is_new && self.brokers.len() >= BROKERS_MAX
+            || self.queues.len() + new_topics.count() > TOPICS_MAX
+        {
+            return Err(RoutesFull);
+        }
+        let broker = self.brokers.entry(broker_name.into()).or_default();
+        let previous = broker.replicas.get(&who.broker_id);
+        // A deposed master has an older state version than the one that took its id.
+        if previous.is_some_and(|it| {
+            it.address != address && it.version.state_version > table.data_version.state_version
+        }) {
+            return Ok(());
+        }
+        // An unchanged version leaves alone what an operator did here, such as wiping write permission.
+        let has_changed =
+            previous.is_none_or(|it| it.address != address || it.version != table.data_version);
+        broker.cluster = who.cluster.into();
+        broker.replicas.retain(|_, replica| replica.address != address);
+        let replica = Replica {
+            address: address.into(),
+            replication_address: who.replication_address.into(),
+            version: table.data_version,
+            session: who.session,
+            timeout_millis: who.timeout_millis.unwrap_or(TIMEOUT_DEFAULT_MILLIS),
+            last_seen: now,
+        };
+        broker.replicas.insert(who.broker_id, replica);
+
+        for (topic, config) in
+            table.topic_config_table.iter().filter(|_| who.broker_id == MASTER_ID)
+        {
+            let data = QueueData {
+                broker_name: broker_name.into(),
+                perm: config.perm,
+                read_queue_nums: config.read_queue_nums,
+                write_queue_nums: config.write_queue_nums,
+                topic_sys_flag: config.topic_sys_flag,
+            };
+            let queues = self.queues.entry(topic.clone()).or_default();
+            match queues.binary_search_by(|known| known.broker_name.as_str().cmp(broker_name)) {
+                Ok(index) if has_changed => queues[index] = data,
+                Ok(_) => {}
+                Err(index) => queues.insert(index, data),
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that a known broker is alive, and returns the version that it last registered.
+    pub fn refresh(&mut self, at: Address, now: u64) -> Option<DataVersion> {
+        let mut replicas = self.brokers.get_mut(at.broker_name)?.replicas.values_mut();
+        let replica = replicas.find(|replica| replica.address == at.address)?;
+        replica.last_seen = now;
+        Some(replica.version)
+    }
+
+    pub fn unregister(&mut self, at: Address) {
+        self.remove_replicas(|name, replica| {
+            name == at.broker_name && replica.address == at.address
+        });
+    }
+
+    pub fn disconnect(&mut self, session: u64) {
+        self.remove_replicas(|_, replica| replica.session == Some(session));
+    }
+
+    pub fn expire(&mut self, now: u64) {
+        self.remove_replicas(|_, replica| {
+            replica.session.is_some()
+                && now.saturating_sub(replica.last_seen) >= replica.timeout_millis
+        });
+    }
+
+    pub fn route(&self, topic: &str) -> Option<Route> {
+        let queues = self.queues.get(topic)?;
+        Some(Route {
+            broker_datas: queues.iter().filter_map(|data| self.broker(&data.broker_name)).collect(),
+            queue_datas: queues.clone(),
+            ..Route::default()
+        })
+    }
+
+    pub fn broker(&self, name: &str) -> Option<BrokerData> {
+        let broker = self.brokers.get(name)?;
+        let broker_addrs =
+            broker.replicas.iter().map(|(id, replica)| (*id, replica.address.clone())).collect();
+        Some(BrokerData { broker_addrs, broker_name: name.into(), cluster: broker.cluster.clone() })
+    }
+
+    /// The address and the replication address of a broker's master.
+    pub fn master(&self, name: &str) -> Option<(&str, &str)> {
+        let master = self.brokers.get(name)?.replicas.get(&MASTER_ID)?;
+        Some((&master.address, &master.replication_address))
+    }
+
+    pub fn cluster_info(&self) -> ClusterInfo {
+        let mut info = ClusterInfo::default();
+        for data in self.brokers.keys().filter_map(|name| self.broker(name)) {
+            info.cluster_addr_table
+                .entry(data.cluster.clone())
+                .or_default()
+                .insert(data.broker_name.clone());
+            info.broker_addr_table.insert(data.broker_name.clone(), data);
+        }
+        info
+    }
+
+    /// All topics, or those that a cluster has.
+    pub fn topics(&self, cluster: Option<&str>) -> Vec<String> {
+        let is_wanted = |data: &QueueData| is_in(&self.brokers, &data.broker_name, cluster);
+        self.queues
+            .iter()
+            .filter(|(_, queues)| queues.iter().any(is_wanted))
+            .map(|(topic, _)| topic.clone())
+            .collect()
+    }
+
+    /// Removes a topic from every broker, or from those of a cluster.
+    pub fn delete_topic(&mut self, topic: &str, cluster: Option<&str>) {
+        let names = self.brokers.keys().filter(|name| is_in(&self.brokers, name, cluster));
+        for name in names.cloned().collect::<Vec<_>>() {
+            self.delete_topic_of(topic, &name);
+        }
+    }
+
+    pub fn delete_topic_of(&mut self, topic: &str, broker_name: &str) {
+        if let Some(queues) = self.queues.get_mut(topic) {
+            queues.retain(|data| data.broker_name != broker_name);
+            if queues.is_empty() {
+                self.queues.remove(topic);
+            }
+        }
+    }
+
+    /// Steers producers away from a broker, or back to it. Returns how many topics it has.
+    pub fn set_writable(&mut self, broker_name: &str, is_writable: bool) -> u32 {
+        let mut count = 0;
+        for data in
+            self.queues.values_mut().flatten().filter(|data| data.broker_name == broker_name)
+        {
+            data.perm = if is_writable {
+                data.perm | permission::WRITE
+            } else {
+                data.perm & !permission::WRITE
+            };
+            count += 1;
+        }
+        count
+    }
+
+    /// A broker's queues go with its last replica.
+    fn remove_replicas(&mut self, is_gone: impl Fn(&str, &Replica) -> bool) {
+        let emptied = self.brokers.extract_if(.., |name, broker| {
+            broker.replicas.retain(|_, replica| !is_gone(name, replica));
+            broker.replicas.is_empty()
+        });
+        let gone: BTreeSet<_> = emptied.map(|(name, _)| name).collect();
+        if !gone.is_empty() {
+            self.queues.retain(|_, queues| {
+                queues.retain(|data| !gone.contains(&data.broker_name));
+                !queues.is_empty()
+            });
+        }
+    }
+}
+
+fn is_in(brokers: &BTreeMap<String, Broker>, broker_name: &str, cluster: Option<&str>) -> bool {
+    cluster.is_none_or(|cluster| {
+        brokers.get(broker_name).is_some_and(|broker| broker.cluster == cluster)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use apogee_protocol::body::TopicConfig;
+
+    use super::*;
+
+    fn register(
+        routes: &mut Routes,
+        name: &str,
+        id: u64,
+        session: u64,
+        version: DataVersion,
+        now: u64,
+    ) {
+        let address = format!("host:{session}");
+        let who = Registrant {
+            cluster: "c",
+            at: Address { broker_name: name, address: &address },
+            broker_id: id,
+            replication_address: "",
+            timeout_millis: None,
+            session: Some(session),
+        };
+        let topic_config_table = [("t".to_owned(), TopicConfig::default())].into();
+        routes
+            .register(&who, &TopicTable { data_version: version, topic_config_table }, now)
+            .unwrap();
+    }
+
+    fn addresses(routes: &Routes) -> Vec<String> {
+        let brokers = routes.route("t").into_iter().flat_map(|route| route.broker_datas);
+        brokers.flat_map(|broker| broker.broker_addrs.into_values()).collect()
+    }
+
+    #[test]
+    fn a_broker_leaves_by_silence_or_with_its_connection() {
+        let mut routes = Routes::default();
+        for (name, id, session) in [("b", 0, 1), ("b", 1, 2), ("a", 0, 3)] {
+            register(&mut routes, name, id, session, DataVersion::default(), 0);
+        }
+        routes.expire(119_999);
+        assert_eq!(addresses(&routes), ["host:3", "host:1", "host:2"]);
+        routes.refresh(Address { broker_name: "b", address: "host:2" }, 60_000).unwrap();
+        routes.expire(120_000);
+        assert_eq!(addresses(&routes), ["host:2"]);
+        routes.disconnect(2);
+        assert_eq!((routes.route("t"), routes.cluster_info()), (None, ClusterInfo::default()));
+    }
+
+    #[test]
+    fn a_deposed_master_is_ignored() {
+        let mut routes = Routes::default();
+        register(&mut routes, "b", 0, 1, DataVersion { state_version: 5, ..Default::default() }, 0);
+        register(&mut routes, "b", 0, 2, DataVersion { state_version: 4, ..Default::default() }, 0);
+        assert_eq!(addresses(&routes), ["host:1"]);
+    }
+
+    #[test]
+    fn a_wiped_write_permission_lasts_until_the_topics_change() {
+        let mut routes = Routes::default();
+        let permission = |routes: &Routes| routes.route("t").unwrap().queue_datas[0].perm;
+        register(&mut routes, "b", 0, 1, DataVersion::default(), 0);
+        assert_eq!(routes.set_writable("b", false), 1);
+        register(&mut routes, "b", 0, 1, DataVersion::default(), 1);
+        assert_eq!(permission(&routes), 4);
+        register(&mut routes, "b", 0, 1, DataVersion { counter: 1, ..Default::default() }, 2);
+        assert_eq!(permission(&routes), 6);
+    }
+}

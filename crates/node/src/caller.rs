@@ -1,0 +1,61 @@
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use apogee_broker::members::SessionId;
+use apogee_protocol::{Command, Language, Record};
+use apogee_remoting::CallError;
+use futures_util::future::BoxFuture;
+use tokio::sync::Semaphore;
+
+/// Reads that wait for the disk take a thread each, and their results take memory.
+const COLD_READS_MAX: usize = 4;
+
+/// Whoever asks for an operation, whichever front door they came through.
+pub struct Caller {
+    pub session: SessionId,
+    pub address: SocketAddr,
+    /// This broker's address as this caller should know it. It goes into message ids.
+    pub store_host: SocketAddr,
+    pub language: Language,
+    pub version: i32,
+    pub way_back: Box<dyn WayBack>,
+    pub(crate) cold_reads: Semaphore,
+}
+
+impl Caller {
+    pub fn new(
+        address: SocketAddr,
+        store_host: SocketAddr,
+        (language, version): (Language, i32),
+        way_back: Box<dyn WayBack>,
+    ) -> Self {
+        static NEXT_SESSION: AtomicU64 = AtomicU64::new(0);
+        Self {
+            session: NEXT_SESSION.fetch_add(1, Ordering::Relaxed),
+            address,
+            store_host,
+            language,
+            version,
+            way_back,
+            cold_reads: Semaphore::new(COLD_READS_MAX),
+        }
+    }
+}
+
+/// What a broker can say to a client.
+pub trait WayBack: Send + Sync {
+    fn members_changed(&self, group: &str);
+
+    /// Asks a producer to decide a transaction. The record's queue offset is the half's sequence.
+    fn check_transaction(&self, half: &Record);
+
+    /// Hands a client the answer to its request message. Resolves to whether it took it.
+    fn deliver_reply(
+        &self,
+        producer_group: &str,
+        reply: &Record,
+    ) -> BoxFuture<'static, Result<bool, CallError>>;
+
+    /// Passes on a tool's question, and returns the client's answer untouched.
+    fn relay(&self, request: Command) -> BoxFuture<'static, Result<Command, CallError>>;
+}

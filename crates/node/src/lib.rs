@@ -1,0 +1,32 @@
+//! Everything that runs: the writer and its log, timers, upkeep, held pulls and registration.
+//!
+//! Front doors call the typed operations of [`Node`], so a rule is written once whatever the
+//! protocol. An operation that changes something decides under the node's one lock, and returns a
+//! [`Durable`] that resolves when the outcome is committed.
+//!
+//! This crate is internal to Apogee, and its API may change in any release.
+
+mod caller;
+mod clock;
+mod error;
+mod lifecycle;
+mod local_log;
+mod name_server;
+mod node;
+mod operations;
+mod reading;
+mod registration;
+mod tasks;
+mod waiters;
+mod watermark;
+
+pub use caller::{Caller, WayBack};
+pub use clock::{Clock, SystemClock};
+pub use error::Error;
+pub use lifecycle::Config;
+pub use local_log::Flush;
+pub use name_server::NameServer;
+pub use node::Node;
+pub use operations::*;
+pub use registration::Registration;
+pub use watermark::Durable;

@@ -1,0 +1,89 @@
+//! The log of a node that has no replicas.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use apogee_store::{Batch, Log, Observer, Store};
+
+const ASYNC_SYNC_INTERVAL: Duration = Duration::from_millis(500);
+
+/// What a success reply waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flush {
+    /// The disk.
+    Sync,
+    /// The operating system, which outlives the process but not a power cut.
+    Async,
+}
+
+/// Writes on the caller's thread, which costs no hand-over, and syncs on a thread of its own. One
+/// sync covers all that was written while the last one ran.
+pub struct LocalLog {
+    shared: Arc<Shared>,
+    /// `None` on a disk that does not block.
+    syncer: Option<JoinHandle<()>>,
+}
+
+struct Shared {
+    store: Arc<Store>,
+    flush: Flush,
+    observer: Arc<dyn Observer>,
+    is_closing: AtomicBool,
+}
+
+impl LocalLog {
+    pub fn start(store: Arc<Store>, flush: Flush, observer: Arc<dyn Observer>) -> Self {
+        let shared = Arc::new(Shared { store, flush, observer, is_closing: false.into() });
+        let syncer = shared.store.blocks().then(|| {
+            let shared = shared.clone();
+            thread::spawn(move || shared.keep_syncing())
+        });
+        Self { shared, syncer }
+    }
+}
+
+impl Log for LocalLog {
+    fn propose(&mut self, batch: &mut Batch) {
+        let Shared { store, flush, observer, .. } = &*self.shared;
+        match (store.append(batch), flush, &self.syncer) {
+            (Err(error), ..) => observer.failed(error),
+            (Ok(()), Flush::Async, _) => observer.committed(batch.end()),
+            (Ok(()), Flush::Sync, Some(syncer)) => syncer.thread().unpark(),
+            (Ok(()), Flush::Sync, None) => self.shared.sync(),
+        }
+    }
+}
+
+/// Waits for the last sync, so that all that was proposed is either committed or failed.
+impl Drop for LocalLog {
+    fn drop(&mut self) {
+        self.shared.is_closing.store(true, Ordering::Release);
+        if let Some(syncer) = self.syncer.take() {
+            syncer.thread().unpark();
+            let _ = syncer.join();
+        }
+    }
+}
+
+impl Shared {
+    fn keep_syncing(&self) {
+        while !self.is_closing.load(Ordering::Acquire) {
+            match self.flush {
+                Flush::Sync => thread::park(),
+                Flush::Async => thread::park_timeout(ASYNC_SYNC_INTERVAL),
+            }
+            self.sync();
+        }
+        self.sync();
+    }
+
+    fn sync(&self) {
+        match self.store.sync() {
+            Ok(position) if self.flush == Flush::Sync => self.observer.committed(position),
+            Ok(_) => {}
+            Err(error) => self.observer.failed(error),
+        }
+    }
+}

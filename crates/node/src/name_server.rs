@@ -1,0 +1,110 @@
+//! A running name server: the routes, and the one thing that it stores, a table of settings.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use apogee_broker::Refusal;
+use apogee_namesrv::Routes;
+use apogee_protocol::body::Route;
+use apogee_store::StoreError;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::Error;
+use crate::reading::off_the_loop;
+
+const TABLE_FILE: &str = "table.json";
+const TABLE_BYTES_MAX: usize = 8 << 20;
+const EXPIRY_INTERVAL_MILLIS: u64 = 1000;
+
+/// Values by namespace and key.
+type Table = BTreeMap<String, BTreeMap<String, String>>;
+
+pub struct NameServer {
+    /// With the uptime at which silent brokers were last dropped.
+    routes: Mutex<(Routes, u64)>,
+    table: Mutex<Table>,
+    /// Held across a save, so that saves reach the file in order.
+    directory: Mutex<(PathBuf, fs::File)>,
+    started: Instant,
+}
+
+impl NameServer {
+    pub fn open(directory: &Path) -> Result<Arc<Self>, StoreError> {
+        let lock = apogee_store::disk::lock_directory(directory)?;
+        let path = directory.join(TABLE_FILE);
+        let table = match fs::read(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Table::new()),
+            read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
+        };
+        Ok(Arc::new(Self {
+            routes: Mutex::default(),
+            table: Mutex::new(table.map_err(|cause| StoreError::Io { path, cause })?),
+            directory: Mutex::new((directory.to_owned(), lock)),
+            started: Instant::now(),
+        }))
+    }
+
+    /// Gives `work` the routes, without the brokers that have fallen silent, and the time.
+    pub fn with_routes<T>(&self, work: impl FnOnce(&mut Routes, u64) -> T) -> T {
+        let now = self.started.elapsed().as_millis() as u64;
+        let (routes, expired) = &mut *self.routes.lock();
+        if now.saturating_sub(*expired) >= EXPIRY_INTERVAL_MILLIS {
+            routes.expire(now);
+            *expired = now;
+        }
+        work(routes, now)
+    }
+
+    pub fn route(&self, topic: &str) -> Option<Route> {
+        self.with_routes(|routes, _| routes.route(topic))
+    }
+
+    pub fn values(&self, namespace: &str) -> Option<BTreeMap<String, String>> {
+        self.table.lock().get(namespace).cloned()
+    }
+
+    /// No value removes the key. The change counts once it is on disk.
+    pub async fn set_value(
+        self: Arc<Self>,
+        namespace: String,
+        key: String,
+        value: Option<String>,
+    ) -> Result<(), Error> {
+        off_the_loop(true, move || {
+            let directory = self.directory.lock();
+            let mut table = self.table.lock().clone();
+            let values = table.entry(namespace).or_default();
+            match value {
+                Some(value) => values.insert(key, value),
+                None => values.remove(&key),
+            };
+            table.retain(|_, values| !values.is_empty());
+            let bytes = apogee_protocol::json::encode(&table);
+            if bytes.len() > TABLE_BYTES_MAX {
+                return Err(Refusal::Limit {
+                    what: "bytes of keys and values",
+                    limit: TABLE_BYTES_MAX,
+                }
+                .into());
+            }
+            save(&directory.0, &bytes)
+                .map_err(|cause| StoreError::Io { path: directory.0.join(TABLE_FILE), cause })?;
+            *self.table.lock() = table;
+            Ok(())
+        })
+        .await
+    }
+}
+
+fn save(directory: &Path, bytes: &[u8]) -> io::Result<()> {
+    let unfinished = directory.join("table.unfinished");
+    let mut file = fs::File::create(&unfinished)?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    fs::rename(unfinished, directory.join(TABLE_FILE))?;
+    fs::File::open(directory)?.sync_all()
+}

@@ -1,0 +1,137 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use apogee_broker::{Broker, Event, Now, Refusal, Settings};
+use apogee_store::{Millis, Observer, Position, Store, StoreError};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::operations::Clients;
+use crate::registration::Registrar;
+use crate::tasks::Alarm;
+use crate::waiters::Waiters;
+use crate::watermark::Watermark;
+use crate::{Clock, Config, Durable, Error};
+
+/// With this much appended and not yet committed, no more requests are read.
+const UNCOMMITTED_BYTES_MAX: u64 = 32 << 20;
+
+/// A running broker. Locks are taken in the order `core`, `clients`, the name server's.
+pub struct Node {
+    pub(crate) config: Config,
+    pub(crate) core: Mutex<Core>,
+    pub(crate) clients: Mutex<Clients>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) watermark: Arc<Watermark>,
+    /// A copy of the broker's, to be read without its lock.
+    pub(crate) appended: AtomicU64,
+    pub(crate) writer: Notify,
+    pub(crate) alarm: Alarm,
+    pub(crate) registrar: Registrar,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) started: Instant,
+    /// Cancelled when the background tasks are to end, which a failed log also asks for.
+    pub(crate) stopping: CancellationToken,
+    pub(crate) tasks: TaskTracker,
+    pub(crate) writer_task: TaskTracker,
+}
+
+/// The one place where things are serial.
+pub(crate) struct Core {
+    pub broker: Broker,
+    pub waiters: Waiters,
+    /// The writer has been told of the open batch.
+    pub is_writer_called: bool,
+    /// Nothing more is decided, and the writer ends after the open batch.
+    pub is_closed: bool,
+}
+
+impl Node {
+    pub fn settings(&self) -> &Settings {
+        &self.config.broker
+    }
+
+    pub fn now(&self) -> Now {
+        Now { time: self.clock.time(), uptime: self.started.elapsed().as_millis() as Millis }
+    }
+
+    /// Resolves when a slow disk has caught up, or is `None` if it is not behind.
+    pub fn congestion(&self) -> Option<BoxFuture<'static, ()>> {
+        let needed = self.appended.load(Ordering::Relaxed).saturating_sub(UNCOMMITTED_BYTES_MAX);
+        (self.watermark.committed() < needed)
+            .then(|| self.watermark.hold((), needed).map(drop).boxed())
+    }
+
+    /// Runs an operation under the lock. Its result waits until all that it saw is committed.
+    #[inline]
+    pub(crate) fn decide<T>(
+        &self,
+        operation: impl FnOnce(&mut Broker, Now) -> Result<T, Refusal>,
+    ) -> Result<Durable<T>, Error> {
+        let (value, appended) = self.with_core(|core, now| {
+            Ok((operation(&mut core.broker, now)?, core.broker.appended()))
+        })?;
+        Ok(self.watermark.hold(value, appended))
+    }
+
+    /// Runs an operation under the lock, for a result that promises nothing about the log.
+    #[inline]
+    pub(crate) fn with_core<T>(
+        &self,
+        operation: impl FnOnce(&mut Core, Now) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut core = self.core.lock();
+        if core.is_closed {
+            return Err(Error::Stopping);
+        }
+        let before = core.broker.appended();
+        let result = operation(&mut core, self.now());
+        let after = core.broker.appended();
+        if after > before {
+            self.appended.store(after, Ordering::Relaxed);
+            if !std::mem::replace(&mut core.is_writer_called, true) {
+                drop(core);
+                self.writer.notify_one();
+            }
+        }
+        result
+    }
+
+    /// Looks at the broker under the lock.
+    pub(crate) fn inspect<T>(&self, look: impl FnOnce(&Broker) -> T) -> T {
+        look(&self.core.lock().broker)
+    }
+}
+
+impl Observer for Node {
+    /// Routes and queues change before any reply leaves, so a client finds what it was told of.
+    fn committed(&self, position: Position) {
+        let (mut woken, mut topic_events) = (Vec::new(), Vec::new());
+        let mut core = self.core.lock();
+        let Core { broker, waiters, .. } = &mut *core;
+        broker.commit(position, |event| match event {
+            Event::Arrived(queue, _) | Event::Released(queue) => waiters.take(queue, &mut woken),
+            Event::Scheduled(due) => self.alarm.advance_to(due),
+            Event::TopicChanged(id) | Event::TopicDeleted(id, _) => {
+                waiters.take_topic(id, &mut woken);
+                topic_events.push(event);
+            }
+        });
+        topic_events.into_iter().for_each(|event| self.registrar.topic_event(broker, event));
+        drop(core);
+        self.watermark.advance(position);
+        woken.iter().for_each(|signal| signal.notify_waiters());
+    }
+
+    /// The state is now ahead of a log that cannot follow. Only a restart brings them together.
+    fn failed(&self, error: StoreError) {
+        self.watermark.close(error.into());
+        self.close_core();
+        self.stopping.cancel();
+    }
+}

@@ -1,0 +1,22 @@
+//! What front doors can ask of a node. Messages come back as RocketMQ records, one after another.
+
+mod admin;
+mod lookup;
+mod membership;
+mod offsets;
+mod pop;
+mod produce;
+mod pull;
+mod scan;
+
+pub use lookup::Boundary;
+pub(crate) use membership::Clients;
+pub use offsets::ResetTo;
+pub use pop::Popped;
+pub use produce::Outcome;
+pub use pull::{Pull, Pulled, Selection};
+
+use std::time::Duration;
+
+/// The longest that a pull or a pop is held, which is less than a connection may be idle.
+const HOLD_MAX: Duration = Duration::from_secs(100);

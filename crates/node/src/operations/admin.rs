@@ -1,0 +1,78 @@
+//! Topics and groups, for operators.
+
+use apogee_broker::{GroupSettings, PopMode, QueueProgress, TopicSettings};
+use apogee_protocol::body::{Subscription, TopicConfig, TopicTable};
+
+use crate::registration::topic_config;
+use crate::{Durable, Error, Node};
+
+impl Node {
+    /// Creates or changes topics in turn, up to the first that is refused. By the time it returns,
+    /// the name servers that are up have their routes.
+    pub async fn put_topics(&self, topics: Vec<(String, TopicSettings)>) -> Result<(), Error> {
+        self.decide(|broker, _| {
+            topics.into_iter().try_for_each(|(topic, settings)| broker.put_topic(&topic, settings))
+        })?
+        .await?;
+        self.registrar.settled().await;
+        Ok(())
+    }
+
+    pub fn delete_topic(&self, topic: &str) -> Result<Durable<()>, Error> {
+        self.decide(|broker, _| broker.delete_topic(topic))
+    }
+
+    pub fn topic(&self, topic: &str) -> Result<Durable<TopicConfig>, Error> {
+        self.decide(|broker, _| Ok(topic_config(topic, broker.topic_settings(topic)?)))
+    }
+
+    pub fn topics(&self) -> Result<Durable<TopicTable>, Error> {
+        self.decide(|broker, _| Ok(self.registrar.table(broker.topics())))
+    }
+
+    pub fn put_group(&self, group: &str, settings: GroupSettings) -> Result<Durable<()>, Error> {
+        self.decide(|broker, _| broker.put_group(group, settings))
+    }
+
+    pub fn delete_group(&self, group: &str, keep_offsets: bool) -> Result<Durable<()>, Error> {
+        self.decide(|broker, _| {
+            broker.delete_group(group, keep_offsets);
+            Ok(())
+        })
+    }
+
+    /// Creates the group if it is missing and that is allowed.
+    pub fn group(&self, group: &str) -> Result<Durable<GroupSettings>, Error> {
+        self.decide(|broker, _| broker.ensure_group(group).cloned())
+    }
+
+    pub fn groups(&self) -> Result<Durable<Vec<(String, GroupSettings)>>, Error> {
+        self.decide(|broker, _| {
+            Ok(broker.groups().map(|(name, settings)| (name.into(), settings.clone())).collect())
+        })
+    }
+
+    pub fn subscriptions(&self, group: &str) -> Vec<Subscription> {
+        self.inspect(|broker| broker.subscriptions(group).collect())
+    }
+
+    pub fn progress(
+        &self,
+        group: &str,
+        topic: Option<&str>,
+    ) -> Result<Durable<Vec<(String, QueueProgress)>>, Error> {
+        self.decide(|broker, _| broker.progress(group, topic))
+    }
+
+    /// No mode means pull. Running members ask for their assignments again at once.
+    pub async fn set_pop_mode(
+        &self,
+        group: &str,
+        topic: &str,
+        mode: Option<PopMode>,
+    ) -> Result<(), Error> {
+        self.decide(|broker, _| broker.set_pop_mode(group, topic, mode))?.await?;
+        self.tell_members(group);
+        Ok(())
+    }
+}

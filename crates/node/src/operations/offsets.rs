@@ -1,0 +1,132 @@
+//! A group's place in its queues: offsets, locks, and messages sent back.
+
+use std::collections::BTreeMap;
+
+use apogee_broker::{Broker, QueueRange, Refusal, SendBack};
+use apogee_protocol::body::MessageQueue;
+use apogee_store::{Millis, Placement, QueueKey};
+
+use crate::{Boundary, Caller, Durable, Error, Node};
+
+#[derive(Clone, Copy, Debug)]
+pub enum ResetTo {
+    Offset(u64),
+    Time(Millis),
+    End,
+}
+
+impl Node {
+    /// Where a group goes on. `None` leaves the choice to the consumer. With `start_young`, a new
+    /// group starts a young queue from its beginning.
+    pub fn group_offset(
+        &self,
+        group: &str,
+        topic: &str,
+        queue: i32,
+        start_young: bool,
+    ) -> Option<u64> {
+        let now = self.now();
+        self.inspect(|broker| {
+            let queue = broker.queue_range(topic, queue).ok()?.queue;
+            broker
+                .committed_offset(group, queue)
+                .or((start_young && broker.is_young(queue, now)).then_some(0))
+        })
+    }
+
+    /// An offset that nobody waits for is logged within a second; a confirmed one, at once.
+    pub fn commit_offset(
+        &self,
+        group: &str,
+        (topic, queue): (&str, i32),
+        offset: u64,
+        confirm: bool,
+    ) -> Result<Durable<()>, Error> {
+        self.decide(|broker, _| {
+            broker.ensure_group(group)?;
+            broker.note_offset(group, broker.queue_range(topic, queue)?.queue, offset);
+            if confirm {
+                broker.log_offsets_of(group);
+            }
+            Ok(())
+        })
+    }
+
+    /// Resolves to the new offset of each queue.
+    pub async fn reset_offsets(
+        &self,
+        caller: &Caller,
+        group: &str,
+        (topic, queue): (&str, Option<i32>),
+        to: ResetTo,
+    ) -> Result<BTreeMap<QueueKey, u64>, Error> {
+        let ranges = match queue {
+            Some(queue) => vec![self.queue_range(topic, queue)?],
+            None => self.queue_ranges(topic)?,
+        };
+        let mut offsets = BTreeMap::new();
+        for range @ QueueRange { queue, min, end } in ranges {
+            let offset = match to {
+                ResetTo::Offset(offset) if (min..=end).contains(&offset) => offset,
+                ResetTo::Offset(offset) => {
+                    return Err(Refusal::Invalid(format!(
+                        "offset {offset} is outside the queue's {min} to {end}"
+                    ))
+                    .into());
+                }
+                ResetTo::Time(time) => self.offset_at(caller, range, time, Boundary::Lower).await?,
+                ResetTo::End => end,
+            };
+            offsets.insert(queue, offset);
+        }
+        self.decide(|broker, _| broker.reset_offsets(group, offsets.clone()).map(|()| offsets))?
+            .await
+    }
+
+    /// Resolves to those of the queues that the client holds.
+    pub fn lock(
+        &self,
+        group: &str,
+        client_id: &str,
+        mut queues: Vec<MessageQueue>,
+    ) -> Result<Durable<Vec<MessageQueue>>, Error> {
+        self.decide(|broker, now| {
+            let mut granted = broker.lock(group, client_id, &keys_of(broker, &queues), now)?;
+            granted.sort_unstable();
+            queues.retain(|queue| {
+                key_of(broker, queue).is_some_and(|key| granted.binary_search(&key).is_ok())
+            });
+            Ok(queues)
+        })
+    }
+
+    pub fn unlock(
+        &self,
+        group: &str,
+        client_id: &str,
+        queues: &[MessageQueue],
+    ) -> Result<Durable<()>, Error> {
+        self.decide(|broker, _| {
+            broker.unlock(group, client_id, &keys_of(broker, queues));
+            Ok(())
+        })
+    }
+
+    pub async fn send_back(&self, caller: &Caller, request: &SendBack<'_>) -> Result<(), Error> {
+        let position = request.id.physical_offset;
+        let failed = self.message_at(Some(caller), position).await?;
+        // Otherwise this would be a way to publish a half message, or a timer before its time.
+        if !matches!(failed.get().placement, Placement::Queued { .. }) {
+            return Err(Refusal::NoMessage(position).into());
+        }
+        self.decide(|broker, now| broker.send_back(request, &failed.get(), now))?.await
+    }
+}
+
+fn key_of(broker: &Broker, queue: &MessageQueue) -> Option<QueueKey> {
+    broker.queue_range(&queue.topic, queue.queue_id).ok().map(|range| range.queue)
+}
+
+fn keys_of(broker: &Broker, queues: &[MessageQueue]) -> Vec<QueueKey> {
+    queues.iter().filter_map(|queue| key_of(broker, queue)).collect()
+}

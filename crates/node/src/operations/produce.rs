@@ -1,0 +1,130 @@
+//! Sends, and what producers do about them afterwards.
+
+use std::sync::Arc;
+
+use apogee_broker::{Decision, HalfId, Refusal, Send, Stored};
+use apogee_protocol::{Record, property};
+use apogee_store::{KeySpace, Millis, Patience, Placement, TimerKey};
+
+use crate::{Caller, Durable, Error, Node};
+
+/// A producer's retries can leave several timers with one key. A recall cancels them all.
+const TIMERS_PER_KEY_MAX: usize = 64;
+
+/// What a producer says of its transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Commit,
+    Rollback,
+    /// As the answer to a check.
+    Unknown,
+}
+
+impl Node {
+    /// Decides at once, so sends are stored in the order of the calls. `report` hears of each
+    /// message under the node's lock, and the result says when that may be passed on.
+    #[inline]
+    pub fn send(
+        &self,
+        caller: &Arc<Caller>,
+        send: &Send,
+        report: impl FnMut(Stored),
+    ) -> Result<Durable<()>, Error> {
+        let stored = self.decide(|broker, now| broker.send(send, now, report))?;
+        if let Some(group) = send.drafts.first().and_then(|draft| draft.transaction_group) {
+            // Its first heartbeat may be half a minute away.
+            self.note_producer(caller, group);
+        }
+        Ok(stored)
+    }
+
+    /// Hands the answer to a request message to the client that waits for it.
+    pub async fn deliver_reply(&self, producer_group: &str, send: &Send<'_>) -> Result<(), Error> {
+        let [draft] = send.drafts else {
+            return Err(Refusal::IllegalMessage("a reply cannot be a batch".into()).into());
+        };
+        let client_id = draft.properties().get(property::REPLY_TO_CLIENT);
+        let client_id = client_id
+            .ok_or_else(|| Refusal::IllegalMessage("a reply needs REPLY_TO_CLIENT".into()))?;
+        let offline = || Error::Offline(format!("the requester {client_id:?}"));
+        let requester =
+            self.clients.lock().producers.find(client_id).ok_or_else(offline)?.way.clone();
+        let reply = Record {
+            topic: send.topic,
+            queue_id: send.queue.unwrap_or(0) as i32,
+            queue_offset: 0,
+            physical_offset: 0,
+            flag: draft.flag,
+            system_flag: send.system_flag,
+            born_time: send.born_time,
+            born_host: send.born_host,
+            store_time: self.clock.time(),
+            store_host: requester.store_host,
+            reconsume_times: send.reconsume_times,
+            prepared_offset: 0,
+            body_crc: draft.body_crc,
+            body: draft.body,
+            properties: draft.properties(),
+        };
+        if requester.way_back.deliver_reply(producer_group, &reply).await? {
+            Ok(())
+        } else {
+            Err(offline())
+        }
+    }
+
+    pub async fn end_transaction(
+        &self,
+        caller: &Caller,
+        id: HalfId<'_>,
+        outcome: Outcome,
+    ) -> Result<(), Error> {
+        if !self.inspect(|broker| broker.is_undecided(id.position)) {
+            return Err(Refusal::NoTransaction.into());
+        }
+        let decide =
+            |decision: Decision| self.decide(|broker, now| broker.decide(id, decision, now));
+        let decided = match outcome {
+            Outcome::Commit => {
+                decide(Decision::Commit(&self.message_at(Some(caller), id.position).await?.get()))
+            }
+            Outcome::Rollback => decide(Decision::Rollback),
+            Outcome::Unknown => decide(Decision::Unknown),
+        };
+        decided?.await
+    }
+
+    /// Cancels the pending timer with this unique key.
+    pub async fn recall(
+        &self,
+        caller: &Caller,
+        topic: &str,
+        unique_key: &str,
+    ) -> Result<Stored, Error> {
+        // The timer may have come just ahead on the same connection, and not be in the index yet.
+        let topic = self.decide(|broker, _| broker.topic_id(topic))?.await?;
+        let key = unique_key.to_owned();
+        let find = move |store: &apogee_store::Store| {
+            let mut timers = Vec::new();
+            for position in store.find_key(
+                KeySpace::Scheduled,
+                topic,
+                &key,
+                0..=Millis::MAX,
+                TIMERS_PER_KEY_MAX,
+            )? {
+                store.message_at(position, Patience::Blocking, |message| {
+                    if let Placement::Scheduled { lane, due } = message.placement
+                        && message.queue.topic == topic
+                        && message.properties.get(property::UNIQUE_KEY) == Some(&key)
+                    {
+                        timers.push(TimerKey { lane, due, position });
+                    }
+                })?;
+            }
+            Ok(timers)
+        };
+        let timers = self.read_slowly(Some(caller), find).await?;
+        self.decide(|broker, now| broker.recall(&timers, now))?.await
+    }
+}

@@ -1,0 +1,184 @@
+//! The connection to one other name server, which counts the broker as alive while it lasts.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+use std::{io, mem};
+
+use apogee_protocol::body::{self, MASTER_ID, Route, TopicTable};
+use apogee_protocol::code::{request, response};
+use apogee_protocol::header::{BrokerRequest, TopicRequest};
+use apogee_protocol::{Command, body_crc, json};
+use apogee_remoting::{CallError, Closed, Connection, NoService};
+use apogee_store::TopicId;
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::{Node, Registration};
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
+const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const REGISTER_TIMEOUT: Duration = Duration::from_secs(24);
+const ROUTE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A table of any size is sent in pieces that each fit a frame.
+const TOPICS_PER_PIECE: usize = 2000;
+
+#[derive(Debug, thiserror::Error)]
+enum Broken {
+    #[error(transparent)]
+    Connect(#[from] io::Error),
+    #[error(transparent)]
+    Closed(Closed),
+    #[error(transparent)]
+    Call(#[from] CallError),
+    #[error("it answered with code {0}: {1:?}")]
+    Refused(i32, String),
+}
+
+pub struct Link {
+    name_server: String,
+    state: Mutex<State>,
+    wake: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    connection: Option<Connection>,
+    /// The last attempt failed, so nobody should wait for this name server.
+    is_down: bool,
+    changed: BTreeSet<TopicId>,
+    /// Dropped once the changes before them are sent.
+    waiting: Vec<oneshot::Sender<()>>,
+}
+
+impl Link {
+    pub fn new(name_server: String) -> Self {
+        Self { name_server, state: Mutex::default(), wake: Notify::new() }
+    }
+
+    pub fn topic_changed(&self, topic: TopicId) {
+        self.state.lock().changed.insert(topic);
+        self.wake.notify_one();
+    }
+
+    pub async fn settled(&self) {
+        let (sender, sent) = oneshot::channel();
+        {
+            let mut state = self.state.lock();
+            if state.is_down {
+                return;
+            }
+            state.waiting.push(sender);
+        }
+        self.wake.notify_one();
+        let _ = sent.await;
+    }
+
+    pub async fn route(&self, topic: &str) -> Option<Route> {
+        let connection = self.state.lock().connection.clone()?;
+        let lookup = Command::new(request::ROUTE).with_header(&TopicRequest { topic });
+        let reply = connection.call(lookup, ROUTE_TIMEOUT).await.ok()?;
+        (reply.code == response::SUCCESS).then(|| reply.json().ok())?
+    }
+
+    /// Runs until the node stops. Closing the connection is what unregisters the broker.
+    pub async fn run(&self, node: &Node) {
+        while let Some(Err(cause)) =
+            node.stopping.run_until_cancelled(self.stay_registered(node)).await
+        {
+            let was_down =
+                mem::replace(&mut *self.state.lock(), State { is_down: true, ..State::default() })
+                    .is_down;
+            if !was_down {
+                tracing::warn!(name_server = self.name_server, %cause, "not registered; trying again each second");
+            }
+            node.pause(RECONNECT_PAUSE).await;
+        }
+    }
+
+    async fn stay_registered(&self, node: &Node) -> Result<(), Broken> {
+        // The name is resolved on every attempt, so a changed IP needs no repair.
+        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(&self.name_server))
+            .await
+            .map_err(io::Error::from)??;
+        stream.set_nodelay(true)?;
+        let address = Registration::reachable(
+            &node.registrar.address,
+            stream.local_addr()?.ip().to_canonical(),
+        );
+        let connection = Connection::new();
+        self.state.lock().connection = Some(connection.clone());
+        let mut session = Session { node, connection: &connection, address, version: 0 };
+        tokio::select! {
+            closed = connection.drive(stream, NoService, 4 * HEARTBEAT_INTERVAL) => Err(Broken::Closed(closed)),
+            broken = self.keep_telling(&mut session) => broken,
+        }
+    }
+
+    async fn keep_telling(&self, session: &mut Session<'_>) -> Result<(), Broken> {
+        let node = session.node;
+        let everything = || node.inspect(|broker| node.registrar.table(broker.topics()));
+        session.register(everything(), true).await?;
+        self.state.lock().is_down = false;
+        tracing::info!(name_server = self.name_server, address = session.address, "registered");
+        let mut heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
+        loop {
+            let (changed, waiting) = {
+                let mut state = self.state.lock();
+                (mem::take(&mut state.changed), mem::take(&mut state.waiting))
+            };
+            let changed = node.inspect(|broker| {
+                node.registrar.table(changed.iter().filter_map(|id| broker.topic_by_id(*id)))
+            });
+            session.register(changed, true).await?;
+            drop(waiting);
+            if Instant::now() >= heartbeat {
+                session.register(everything(), false).await?;
+                heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
+            }
+            let _ = timeout_at(heartbeat, self.wake.notified()).await;
+        }
+    }
+}
+
+struct Session<'a> {
+    node: &'a Node,
+    connection: &'a Connection,
+    address: String,
+    version: i64,
+}
+
+impl Session<'_> {
+    /// A name server takes known topics anew only under a new version, so each piece of news gets
+    /// one. A heartbeat keeps the old one, and so leaves a wiped write permission alone.
+    async fn register(&mut self, table: TopicTable, is_news: bool) -> Result<(), Broken> {
+        let mut topics = table.topic_config_table.into_iter().peekable();
+        while topics.peek().is_some() {
+            self.version += i64::from(is_news);
+            let piece = TopicTable {
+                data_version: body::DataVersion { counter: self.version, ..table.data_version },
+                topic_config_table: topics.by_ref().take(TOPICS_PER_PIECE).collect(),
+            };
+            let body = json::encode(&body::Registration { topics: piece, ..Default::default() });
+            let header = BrokerRequest {
+                cluster: &self.node.registrar.cluster,
+                broker_name: &self.node.registrar.broker_name,
+                address: &self.address,
+                broker_id: Some(MASTER_ID),
+                // Apache insists on one, and hands it only to replicas of its own kind.
+                replication_address: Some(&self.address),
+                body_crc: Some(body_crc(&body)),
+                ..BrokerRequest::default()
+            };
+            let registration =
+                Command::new(request::REGISTER_BROKER).with_header(&header).with_body(body);
+            let reply = self.connection.call(registration, REGISTER_TIMEOUT).await?;
+            if reply.code != response::SUCCESS {
+                return Err(Broken::Refused(reply.code, reply.remark));
+            }
+        }
+        Ok(())
+    }
+}

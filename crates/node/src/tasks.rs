@@ -1,0 +1,102 @@
+//! What a node does unasked.
+
+mod checks;
+mod timers;
+mod upkeep;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogee_store::{Batch, Log};
+pub use timers::Alarm;
+
+use crate::reading::off_the_loop;
+use crate::{Error, Node};
+
+/// Room for consumers' offsets and retries, and for indexes and checkpoints, once sends are refused.
+const RESERVED_BYTES: u64 = 256 << 20;
+const TICK: Duration = Duration::from_millis(250);
+const TICKS_PER_SECOND: u32 = 4;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
+
+pub fn spawn_all(node: &Arc<Node>) {
+    node.tasks.spawn(keep_house(node.clone()));
+    node.tasks.spawn(timers::run(node.clone()));
+    node.tasks.spawn(checks::run(node.clone()));
+    node.tasks.spawn(upkeep::run(node.clone()));
+    crate::registration::spawn_links(node);
+    node.tasks.close();
+}
+
+/// The one writer. It takes whatever is waiting, and never lingers for more.
+pub async fn write(node: Arc<Node>, mut log: impl Log + 'static) {
+    let mut batch = Batch::default();
+    loop {
+        let is_last = {
+            let mut core = node.core.lock();
+            core.broker.hand_over(&mut batch);
+            core.is_writer_called = false;
+            core.is_closed
+        };
+        if !batch.is_empty() {
+            log.propose(&mut batch);
+        }
+        if is_last {
+            break;
+        }
+        node.writer.notified().await;
+        // Connections that are ready get their turn first, so one write serves them all.
+        tokio::task::yield_now().await;
+    }
+    let close = move || {
+        drop(log);
+        Ok(())
+    };
+    let _ = off_the_loop(node.store.blocks(), close).await;
+}
+
+async fn keep_house(node: Arc<Node>) {
+    let mut was_full = false;
+    for tick in (0..10 * TICKS_PER_SECOND).cycle() {
+        let is_full = node.store.free_bytes().is_ok_and(|free| free < RESERVED_BYTES);
+        match (std::mem::replace(&mut was_full, is_full), is_full) {
+            (false, true) => {
+                tracing::error!("the disk is nearly full: refusing sends until there is room")
+            }
+            (true, false) => tracing::info!("the disk has room again: taking sends"),
+            _ => {}
+        }
+        let _ = node.with_core(|core, _| {
+            core.broker.set_disk_full(is_full);
+            if tick % TICKS_PER_SECOND == 0 {
+                core.broker.log_offsets();
+            }
+            Ok(())
+        });
+        if tick == 0 {
+            node.drop_silent_clients();
+        }
+        if !node.pause(TICK).await {
+            break;
+        }
+    }
+}
+
+impl Node {
+    /// Sleeps, but not through a stop. Returns false if the node is stopping.
+    pub async fn pause(&self, duration: Duration) -> bool {
+        self.stopping.run_until_cancelled(tokio::time::sleep(duration)).await.is_some()
+    }
+
+    /// Waits for the next round of a task, and longer if the last one failed.
+    async fn pause_after(&self, task: &str, round: Result<Duration, Error>) -> bool {
+        match round {
+            Ok(pause) => self.pause(pause).await,
+            Err(_) if self.stopping.is_cancelled() => false,
+            Err(error) => {
+                tracing::error!(%error, "{task} failed, and will be tried again");
+                self.pause(PAUSE_AFTER_FAILURE).await
+            }
+        }
+    }
+}

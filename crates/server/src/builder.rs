@@ -1,0 +1,281 @@
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use apogee_node::Config;
+use apogee_store::Millis;
+
+use crate::{Error, Server};
+
+/// With the largest properties, a message this big still fits a frame.
+const MESSAGE_BYTES_LIMIT: usize = 8 << 20;
+const NAME_BYTES_MAX: usize = 100;
+const DURATION_MAX: Duration = Duration::from_secs(400 * 86_400);
+
+/// What a node runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// A name server, and a broker that is registered with it.
+    #[default]
+    All,
+    /// Only a name server.
+    NameServer,
+    /// Only a broker. It needs [`Builder::name_servers`].
+    Broker,
+}
+
+/// What a success reply promises.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Flush {
+    /// The change is on disk.
+    #[default]
+    Sync,
+    /// The operating system has the change, and it is on disk about half a second later. It
+    /// survives the death of the process, but not a power cut in between.
+    Async,
+}
+
+/// The settings of a node that is yet to start. They are checked by [`start`](Self::start).
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    pub(crate) data: PathBuf,
+    pub(crate) role: Role,
+    pub(crate) bind: IpAddr,
+    pub(crate) advertise: Option<String>,
+    pub(crate) insecure: bool,
+    pub(crate) namesrv_port: u16,
+    pub(crate) broker_port: u16,
+    pub(crate) node: Config,
+}
+
+fn millis(duration: Duration) -> Millis {
+    duration.as_millis().try_into().unwrap_or(Millis::MAX)
+}
+
+impl Builder {
+    pub(crate) fn new(data: PathBuf) -> Self {
+        Self {
+            data,
+            role: Role::All,
+            bind: Ipv4Addr::LOCALHOST.into(),
+            advertise: None,
+            insecure: false,
+            namesrv_port: 9876,
+            broker_port: 10911,
+            node: Config::default(),
+        }
+    }
+
+    /// What to run. The default is [`Role::All`].
+    pub fn role(self, role: Role) -> Self {
+        Self { role, ..self }
+    }
+
+    /// The address to listen on. The default is 127.0.0.1, and any address off loopback needs
+    /// [`insecure`](Self::insecure).
+    pub fn bind(self, bind: IpAddr) -> Self {
+        Self { bind, ..self }
+    }
+
+    /// The broker's address as clients should dial it: `HOST` or `HOST:PORT`. By default each is
+    /// told the address through which it reached the name server.
+    pub fn advertise(self, address: impl Into<String>) -> Self {
+        Self { advertise: Some(address.into()), ..self }
+    }
+
+    /// Allows listening off loopback although anybody who can connect can do anything.
+    pub fn insecure(self, insecure: bool) -> Self {
+        Self { insecure, ..self }
+    }
+
+    /// The name server's port. The default is 9876, and zero picks a free one.
+    pub fn namesrv_port(self, namesrv_port: u16) -> Self {
+        Self { namesrv_port, ..self }
+    }
+
+    /// The broker's port. The default is 10911, and zero picks a free one. The port two below it
+    /// is opened too, for clients that use the VIP channel.
+    pub fn broker_port(self, broker_port: u16) -> Self {
+        Self { broker_port, ..self }
+    }
+
+    /// Picks a free port for everything, as a test wants.
+    pub fn free_ports(self) -> Self {
+        self.namesrv_port(0).broker_port(0)
+    }
+
+    /// Other name servers for the broker to register with, as `host:port;host:port`.
+    pub fn name_servers(mut self, addresses: impl AsRef<str>) -> Self {
+        let addresses =
+            addresses.as_ref().split(';').map(str::trim).filter(|address| !address.is_empty());
+        self.node.registration.remote = addresses.map(Into::into).collect();
+        self
+    }
+
+    /// The cluster that the broker belongs to. The default is `DefaultCluster`.
+    pub fn cluster(mut self, name: impl Into<String>) -> Self {
+        self.node.broker.cluster = name.into();
+        self
+    }
+
+    /// The broker's name, unique among those that share a name server. The default is `broker-a`.
+    pub fn broker_name(mut self, name: impl Into<String>) -> Self {
+        self.node.broker.broker_name = name.into();
+        self
+    }
+
+    /// What a success reply promises. The default is [`Flush::Sync`].
+    pub fn flush(mut self, flush: Flush) -> Self {
+        self.node.flush = match flush {
+            Flush::Sync => apogee_node::Flush::Sync,
+            Flush::Async => apogee_node::Flush::Async,
+        };
+        self
+    }
+
+    /// How long a message is kept at least, consumed or not. The default is 72 hours.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.node.retention = retention;
+        self
+    }
+
+    /// The largest body, or batch of messages, in bytes. The default is 4 MiB and the most 8 MiB.
+    pub fn max_message_size(mut self, bytes: usize) -> Self {
+        self.node.broker.body_bytes_max = bytes;
+        self
+    }
+
+    /// Whether a first send creates its topic. The default is true.
+    pub fn auto_create_topics(mut self, enabled: bool) -> Self {
+        self.node.broker.auto_create_topics = enabled;
+        self
+    }
+
+    /// Whether a first consumer creates its group. The default is true.
+    pub fn auto_create_groups(mut self, enabled: bool) -> Self {
+        self.node.broker.auto_create_groups = enabled;
+        self
+    }
+
+    /// The delay of level 1, 2, and so on. The default is RocketMQ's 18, from 1 s to 2 h.
+    pub fn delay_levels(mut self, levels: impl IntoIterator<Item = Duration>) -> Self {
+        self.node.broker.delay_levels = levels.into_iter().map(millis).collect();
+        self
+    }
+
+    /// How long a transaction may stay undecided before its first check. The default is 6 s.
+    pub fn transaction_timeout(mut self, timeout: Duration) -> Self {
+        self.node.broker.transaction_timeout = millis(timeout);
+        self
+    }
+
+    /// The time between the checks of a transaction. The default is 30 s.
+    pub fn transaction_check_interval(mut self, interval: Duration) -> Self {
+        self.node.broker.transaction_check_interval = millis(interval);
+        self
+    }
+
+    /// After how many answers of "unknown" a transaction is left to an operator. The default is 15.
+    pub fn transaction_check_limit(mut self, checks: u32) -> Self {
+        self.node.broker.transaction_check_limit = checks;
+        self
+    }
+
+    /// Starts the node on the current tokio runtime, and returns once a first send would work.
+    pub async fn start(self) -> Result<Server, Error> {
+        self.check()?;
+        Server::start(self).await
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let require =
+            |holds: bool, message: &str| if holds { Ok(()) } else { Err(Error::settings(message)) };
+        let Config { broker, registration, retention, .. } = &self.node;
+        require(
+            self.insecure || self.bind.to_canonical().is_loopback(),
+            "off loopback, anybody who can connect could read and write everything; pass --insecure to accept that",
+        )?;
+        require(
+            self.role != Role::Broker || !registration.remote.is_empty(),
+            "a broker without its own name server needs the address of another; pass --namesrv HOST:PORT",
+        )?;
+        for address in &registration.remote {
+            require(
+                matches!(split_address(address), Some((_, Some(_)))),
+                &format!(
+                    "the name server address {address:?} is not HOST:PORT; separate several with ';'"
+                ),
+            )?;
+        }
+        require(
+            !matches!(self.broker_port, 1 | 2),
+            "the broker port needs a port two below it for the VIP channel",
+        )?;
+        for (what, name) in [("cluster", &broker.cluster), ("broker", &broker.broker_name)] {
+            // Receipts and recall handles are split at spaces, and the Go client's routes at the rest.
+            let is_plain =
+                |character: char| character.is_ascii_graphic() && !"\"\\,:;{}".contains(character);
+            require(
+                (1..=NAME_BYTES_MAX).contains(&name.len()) && name.chars().all(is_plain),
+                &format!(
+                    "the {what} name {name:?} must be 1 to {NAME_BYTES_MAX} letters, digits or signs such as - and _"
+                ),
+            )?;
+        }
+        require(*retention >= Duration::from_secs(1), "the retention must be at least one second")?;
+        require(
+            (1..=MESSAGE_BYTES_LIMIT).contains(&broker.body_bytes_max),
+            &format!("the largest message size must be from 1 to {MESSAGE_BYTES_LIMIT} bytes"),
+        )?;
+        let is_sane = |duration: &Millis| (1..=millis(DURATION_MAX)).contains(duration);
+        require(
+            !broker.delay_levels.is_empty() && broker.delay_levels.iter().all(is_sane),
+            "there must be at least one delay level, and each must be from 1 ms to 400 days",
+        )?;
+        require(
+            [broker.transaction_timeout, broker.transaction_check_interval].iter().all(is_sane),
+            "the transaction timeout and check interval must be from 1 ms to 400 days",
+        )
+    }
+}
+
+/// Splits `HOST` or `HOST:PORT`. An IPv6 host comes back without brackets.
+pub(crate) fn split_address(address: &str) -> Option<(String, Option<u16>)> {
+    if let Ok(socket) = address.parse::<SocketAddr>() {
+        return (socket.port() > 0).then(|| (socket.ip().to_string(), Some(socket.port())));
+    }
+    if let Ok(ip) = address.trim_matches(['[', ']']).parse::<IpAddr>() {
+        return Some((ip.to_string(), None));
+    }
+    let (host, port) = match address.split_once(':') {
+        Some((host, port)) => (host, Some(port.parse().ok().filter(|port| *port > 0)?)),
+        None => (address, None),
+    };
+    let is_name = !host.is_empty()
+        && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    is_name.then(|| (host.into(), port))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::split_address;
+
+    #[test]
+    fn splits_addresses() {
+        for (address, host, port) in [
+            ("mq.example", "mq.example", None),
+            ("mq:1", "mq", Some(1)),
+            ("::1", "::1", None),
+            ("[::1]", "::1", None),
+            ("[::1]:2", "::1", Some(2)),
+        ] {
+            assert_eq!(split_address(address), Some((host.into(), port)));
+        }
+        for address in ["", ":1", "mq:", "mq:0", "a:1,b:2", "http://mq:1", "a b"] {
+            assert_eq!(split_address(address), None, "{address}");
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! The front door for RocketMQ's classic protocol. It only translates: every rule is the node's.
+
+mod admin;
+mod broker;
+mod consume;
+mod failure;
+mod inspect;
+mod lookup;
+mod name_server;
+mod pop;
+mod produce;
+mod way_back;
+
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use apogee_protocol::Command;
+use apogee_remoting::Reply;
+pub use broker::BrokerSession;
+use failure::Failure;
+use futures_util::FutureExt;
+pub use name_server::NameServerSession;
+
+type Response = Result<Command, Failure>;
+
+/// Runs a handler up to its first wait right now, so that requests take effect in the order in
+/// which they came, and one that need not wait costs no scheduling.
+fn start(handler: impl Future<Output = Response> + Send + 'static) -> Reply {
+    let mut response = handler.map(|response| response.unwrap_or_else(Command::from)).boxed();
+    match response.poll_unpin(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(response) => Reply::Now(response),
+        Poll::Pending => Reply::Later(response),
+    }
+}
+
+fn duration_of(millis: i64) -> Duration {
+    Duration::from_millis(millis.max(0) as u64)
+}

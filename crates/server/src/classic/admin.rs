@@ -1,0 +1,125 @@
+//! Operators' changes to topics, groups and offsets.
+
+use apogee_broker::{GroupSettings, TopicSettings};
+use apogee_node::ResetTo;
+use apogee_protocol::Command;
+use apogee_protocol::body::{GroupConfig, GroupTable, OffsetTable, TopicConfig, TopicConfigList};
+use apogee_protocol::header::*;
+
+use super::Response;
+use super::broker::Session;
+
+pub async fn put_topic(session: &Session, request: &Command) -> Response {
+    let header: PutTopicRequest = request.header()?;
+    let changes =
+        header.attributes.unwrap_or_default().split(',').filter(|change| !change.is_empty());
+    let changes = changes.map(|change| change.split_once('=').unwrap_or((change, "")));
+    let config = TopicConfig {
+        topic_name: header.topic.into(),
+        read_queue_nums: header.read_queues,
+        write_queue_nums: header.write_queues,
+        perm: header.permission,
+        topic_sys_flag: header.system_flag.unwrap_or(0),
+        order: header.ordered,
+        attributes: changes
+            .map(|(name, value)| (name.trim().into(), value.trim().into()))
+            .collect(),
+        ..TopicConfig::default()
+    };
+    session.node.put_topics(vec![topic_settings(config)]).await?;
+    Ok(Command::success())
+}
+
+pub async fn put_topics(session: &Session, request: &Command) -> Response {
+    let TopicConfigList { topic_config_list } = request.json()?;
+    session.node.put_topics(topic_config_list.into_iter().map(topic_settings).collect()).await?;
+    Ok(Command::success())
+}
+
+pub async fn delete_topic(session: &Session, request: &Command) -> Response {
+    session.node.delete_topic(request.header::<TopicRequest>()?.topic)?.await?;
+    Ok(Command::success())
+}
+
+pub async fn topic(session: &Session, request: &Command) -> Response {
+    Ok(Command::success()
+        .with_json(&session.node.topic(request.header::<TopicRequest>()?.topic)?.await?))
+}
+
+pub async fn topics(session: &Session, _: &Command) -> Response {
+    Ok(Command::success().with_json(&session.node.topics()?.await?))
+}
+
+pub async fn put_group(session: &Session, request: &Command) -> Response {
+    let config: GroupConfig = request.json()?;
+    let settings = GroupSettings {
+        may_consume: config.consume_enable,
+        may_broadcast: config.consume_broadcast_enable,
+        orderly: config.consume_message_orderly,
+        notify_of_members: config.notify_consumer_ids_changed_enable,
+        retry_queues: config.retry_queue_nums.max(0) as u32,
+        retries_max: config.retry_max_times.max(0) as u32,
+        attributes: config.attributes,
+    };
+    session.node.put_group(&config.group_name, settings)?.await?;
+    Ok(Command::success())
+}
+
+pub async fn delete_group(session: &Session, request: &Command) -> Response {
+    let header: DeleteGroupRequest = request.header()?;
+    session.node.delete_group(header.group, !header.remove_offsets)?.await?;
+    Ok(Command::success())
+}
+
+pub async fn group(session: &Session, request: &Command) -> Response {
+    let GroupConfigRequest { group } = request.header()?;
+    Ok(Command::success().with_json(&group_config(group.into(), session.node.group(group)?.await?)))
+}
+
+pub async fn groups(session: &Session, _: &Command) -> Response {
+    let groups = session.node.groups()?.await?.into_iter();
+    let subscription_group_table =
+        groups.map(|(name, settings)| (name.clone(), group_config(name, settings))).collect();
+    Ok(Command::success()
+        .with_json(&GroupTable { subscription_group_table, ..GroupTable::default() }))
+}
+
+pub async fn reset_offsets(session: &Session, request: &Command) -> Response {
+    let header: ResetOffsetRequest = request.header()?;
+    let queue = header.queue_id.filter(|queue| *queue >= 0);
+    let to = match (queue, header.offset) {
+        (Some(_), Some(offset @ 0..)) => ResetTo::Offset(offset as u64),
+        _ if header.time < 0 => ResetTo::End,
+        _ => ResetTo::Time(header.time),
+    };
+    let offsets = session
+        .node
+        .reset_offsets(&session.caller, header.group, (header.topic, queue), to)
+        .await?;
+    let offset_table = offsets
+        .into_iter()
+        .map(|(queue, offset)| (session.queue(header.topic, queue), offset as i64))
+        .collect();
+    Ok(Command::success().with_json(&OffsetTable { offset_table }))
+}
+
+fn topic_settings(config: TopicConfig) -> (String, TopicSettings) {
+    let mut settings =
+        TopicSettings::new(config.read_queue_nums, config.write_queue_nums, config.perm);
+    (settings.system_flag, settings.ordered, settings.attributes) =
+        (config.topic_sys_flag, config.order, config.attributes);
+    (config.topic_name, settings)
+}
+
+fn group_config(group_name: String, settings: GroupSettings) -> GroupConfig {
+    GroupConfig {
+        group_name,
+        consume_enable: settings.may_consume,
+        consume_broadcast_enable: settings.may_broadcast,
+        consume_message_orderly: settings.orderly,
+        notify_consumer_ids_changed_enable: settings.notify_of_members,
+        retry_queue_nums: settings.retry_queues as i32,
+        retry_max_times: settings.retries_max as i32,
+        attributes: settings.attributes,
+    }
+}

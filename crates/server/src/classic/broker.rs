@@ -1,0 +1,136 @@
+//! One client's connection to the broker, and which handler each request code has.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use apogee_node::{Caller, Node};
+use apogee_protocol::Command;
+use apogee_protocol::body::MessageQueue;
+use apogee_protocol::code::request::*;
+use apogee_remoting::{Connection, Reply, Service};
+use apogee_store::QueueKey;
+use futures_util::future::BoxFuture;
+
+use super::way_back::ClassicWayBack;
+use super::{admin, consume, inspect, lookup, pop, produce, start};
+
+/// What every handler needs.
+pub struct Session {
+    pub node: Arc<Node>,
+    pub caller: Arc<Caller>,
+}
+
+impl Session {
+    pub fn queue(&self, topic: &str, key: QueueKey) -> MessageQueue {
+        let broker_name = self.node.settings().broker_name.clone();
+        MessageQueue { topic: topic.into(), broker_name, queue_id: key.queue as i32 }
+    }
+}
+
+pub struct BrokerSession {
+    node: Arc<Node>,
+    connection: Connection,
+    peer: SocketAddr,
+    store_host: SocketAddr,
+    /// Made at the first request, which says what kind of client this is.
+    session: Option<Arc<Session>>,
+}
+
+impl BrokerSession {
+    pub fn new(
+        node: Arc<Node>,
+        connection: Connection,
+        peer: SocketAddr,
+        store_host: SocketAddr,
+    ) -> Self {
+        Self { node, connection, peer, store_host, session: None }
+    }
+}
+
+impl Service for BrokerSession {
+    fn request(&mut self, request: Command) -> Reply {
+        let session = self.session.get_or_insert_with(|| {
+            let broker_name = self.node.settings().broker_name.clone();
+            let way_back =
+                Box::new(ClassicWayBack { connection: self.connection.clone(), broker_name });
+            let caller = Caller::new(
+                self.peer,
+                self.store_host,
+                (request.language, request.version),
+                way_back,
+            );
+            Arc::new(Session { node: self.node.clone(), caller: Arc::new(caller) })
+        });
+        macro_rules! run {
+            ($handler:path) => {{
+                let session = session.clone();
+                start(async move { $handler(&session, &request).await })
+            }};
+        }
+        match request.code {
+            SEND | SEND_COMPACT | SEND_BATCH => produce::send(session, &request)
+                .unwrap_or_else(|failure| Reply::Now(failure.into())),
+            SEND_REPLY | SEND_REPLY_COMPACT => run!(produce::send_reply),
+            END_TRANSACTION => run!(produce::end_transaction),
+            RECALL => run!(produce::recall),
+
+            HEARTBEAT => run!(consume::heartbeat),
+            UNREGISTER_CLIENT => run!(consume::unregister),
+            CHECK_CLIENT_CONFIG => run!(consume::check_subscription),
+            CONSUMER_LIST => run!(consume::members),
+            PULL | LITE_PULL => run!(consume::pull),
+            QUERY_CONSUMER_OFFSET => run!(consume::query_offset),
+            UPDATE_CONSUMER_OFFSET => run!(consume::update_offset),
+            LOCK_QUEUES => run!(consume::lock),
+            UNLOCK_QUEUES => run!(consume::unlock),
+            SEND_BACK => run!(consume::send_back),
+
+            POP => run!(pop::pop),
+            NOTIFICATION => run!(pop::notification),
+            ACK => run!(pop::acknowledge),
+            BATCH_ACK => run!(pop::acknowledge_batch),
+            CHANGE_INVISIBLE_TIME => run!(pop::change_invisible_time),
+            QUERY_ASSIGNMENT => run!(pop::assignment),
+            SET_REQUEST_MODE => run!(pop::set_request_mode),
+
+            MIN_OFFSET | MAX_OFFSET => run!(lookup::queue_end),
+            SEARCH_OFFSET => run!(lookup::offset_at),
+            EARLIEST_STORE_TIME => run!(lookup::earliest_time),
+            VIEW_MESSAGE => run!(lookup::by_id),
+            QUERY_MESSAGE => run!(lookup::by_key),
+
+            PUT_TOPIC => run!(admin::put_topic),
+            PUT_TOPICS => run!(admin::put_topics),
+            DELETE_TOPIC => run!(admin::delete_topic),
+            TOPIC_CONFIG => run!(admin::topic),
+            ALL_TOPIC_CONFIGS => run!(admin::topics),
+            PUT_GROUP => run!(admin::put_group),
+            DELETE_GROUP => run!(admin::delete_group),
+            GROUP_CONFIG => run!(admin::group),
+            ALL_GROUP_CONFIGS => run!(admin::groups),
+            RESET_OFFSET => run!(admin::reset_offsets),
+
+            TOPIC_STATS => run!(inspect::topic_offsets),
+            CONSUME_STATS => run!(inspect::group_offsets),
+            CONSUMER_CONNECTIONS => run!(inspect::consumers),
+            PRODUCER_CONNECTIONS => run!(inspect::producers),
+            CLIENT_OFFSETS => run!(inspect::client_offsets),
+            RUNNING_INFO => run!(inspect::running_info),
+            CONSUME_DIRECTLY => run!(inspect::consume_directly),
+
+            other => Reply::Now(Command::not_supported(other)),
+        }
+    }
+
+    fn congestion(&mut self) -> Option<BoxFuture<'static, ()>> {
+        self.node.congestion()
+    }
+}
+
+impl Drop for BrokerSession {
+    fn drop(&mut self) {
+        if let Some(session) = &self.session {
+            self.node.disconnect(&session.caller);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Pops, their leases, and assignment by the broker.
+
+use apogee_broker::{Pop, PopMode, Settle};
+use apogee_filter::Filter;
+use apogee_node::Popped;
+use apogee_protocol::Command;
+use apogee_protocol::body::{AssignmentResponse, BatchAckRequest, RequestMode, SetRequestMode};
+use apogee_protocol::code::response;
+use apogee_protocol::header::*;
+use apogee_protocol::pop::{ORDERED_REVIVE_QUEUE, Receipt};
+
+use super::broker::Session;
+use super::{Failure, Response, duration_of};
+
+/// More than a group can have out on one queue.
+const ACKNOWLEDGEMENTS_MAX: usize = 1 << 17;
+
+fn revive_queue(ordered: bool) -> i32 {
+    if ordered { ORDERED_REVIVE_QUEUE } else { 0 }
+}
+
+/// The wait counts from the request's arrival, so a client's clock does not matter.
+pub async fn pop(session: &Session, request: &Command) -> Response {
+    let header: PopRequest = request.header()?;
+    let filter =
+        Filter::parse(header.expression_type.unwrap_or(""), header.expression.unwrap_or(""))?;
+    let pop = Pop {
+        group: header.group.into(),
+        topic: header.topic.into(),
+        queue: Some(header.queue_id).filter(|queue| *queue >= 0),
+        count: header.max_count.try_into().unwrap_or(0),
+        invisible_for: header.invisible_millis,
+        ordered: header.ordered,
+        attempt_id: header.attempt_id.map(Into::into),
+        from_oldest: header.initial_mode == 0,
+    };
+    let popped =
+        session.node.pop(&session.caller, &pop, &filter, duration_of(header.poll_millis)).await;
+    let (code, Popped { pop_time, records, offsets, backlog }) = match popped {
+        Err(apogee_node::Error::TooManyWaiting) => (response::POLLING_FULL, Popped::default()),
+        Ok(popped) if popped.offsets.is_empty() => (response::POLLING_TIMEOUT, popped),
+        popped => (response::SUCCESS, popped?),
+    };
+    // Clients build each message's receipt from these. The marker 0 says "from the topic itself".
+    let (mut starts, mut lists) = (Vec::new(), Vec::new());
+    for of_queue in offsets.chunk_by(|left, right| left.0 == right.0) {
+        let (queue, start) = of_queue[0];
+        let list: Vec<_> = of_queue.iter().map(|(_, offset)| offset.to_string()).collect();
+        starts.push(format!("0 {queue} {start}"));
+        lists.push(format!("0 {queue} {}", list.join(",")));
+    }
+    let (starts, lists) = (starts.join(";"), lists.join(";"));
+    let header = PopResponse {
+        pop_time,
+        invisible_millis: pop.invisible_for,
+        revive_queue_id: revive_queue(pop.ordered),
+        remaining: backlog as i64,
+        start_offsets: Some(&starts),
+        message_offsets: Some(&lists),
+        order_counts: None,
+    };
+    Ok(Command::new(code).with_header(&header).with_body(records))
+}
+
+pub async fn notification(session: &Session, request: &Command) -> Response {
+    let header: NotificationRequest = request.header()?;
+    let pop = Pop {
+        group: header.group.into(),
+        topic: header.topic.into(),
+        queue: Some(header.queue_id).filter(|queue| *queue >= 0),
+        count: 1,
+        invisible_for: 0,
+        ordered: header.ordered,
+        attempt_id: header.attempt_id.map(Into::into),
+        from_oldest: true,
+    };
+    let header = match session.node.await_message(&pop, duration_of(header.poll_millis)).await {
+        Err(apogee_node::Error::TooManyWaiting) => {
+            NotificationResponse { has_message: false, polling_full: true }
+        }
+        found => NotificationResponse { has_message: found?, polling_full: false },
+    };
+    Ok(Command::success().with_header(&header))
+}
+
+pub async fn acknowledge(session: &Session, request: &Command) -> Response {
+    let (settle, offset) = lease(&request.header()?)?;
+    session.node.acknowledge([(settle, vec![offset])]).map_err(lease_failure)?.await?;
+    Ok(Command::success())
+}
+
+pub async fn acknowledge_batch(session: &Session, request: &Command) -> Response {
+    let BatchAckRequest { acks, .. } = request.json()?;
+    let (mut leases, mut room) = (Vec::new(), ACKNOWLEDGEMENTS_MAX);
+    for ack in &acks {
+        let ordered = ack.revive_queue_id == ORDERED_REVIVE_QUEUE;
+        let settle = Settle {
+            group: &ack.group,
+            topic: &ack.topic,
+            queue: ack.queue_id,
+            pop_time: ack.pop_time,
+            ordered,
+        };
+        let offsets: Vec<_> = ack.offsets()?.take(room + 1).collect();
+        let too_many = || {
+            Failure::invalid(&format!(
+                "a batch acknowledges at most {ACKNOWLEDGEMENTS_MAX} messages"
+            ))
+        };
+        room = room.checked_sub(offsets.len()).ok_or_else(too_many)?;
+        leases.push((settle, offsets));
+    }
+    if leases.is_empty() {
+        return Err(Failure::new(response::NO_MESSAGE, "the batch acknowledges nothing"));
+    }
+    session.node.acknowledge(leases).map_err(lease_failure)?.await?;
+    Ok(Command::success())
+}
+
+pub async fn change_invisible_time(session: &Session, request: &Command) -> Response {
+    let header: LeaseRequest = request.header()?;
+    let (settle, offset) = lease(&header)?;
+    let invisible_for =
+        header.invisible_millis.ok_or_else(|| Failure::invalid("the invisible time is missing"))?;
+    let changed = session.node.change_invisible_time(settle, offset, invisible_for);
+    let (pop_time, invisible_millis) = changed.map_err(lease_failure)?.await?;
+    let revive_queue_id = revive_queue(settle.ordered);
+    Ok(Command::success().with_header(&ChangeInvisibleTimeResponse {
+        pop_time,
+        invisible_millis,
+        revive_queue_id,
+    }))
+}
+
+pub async fn assignment(session: &Session, request: &Command) -> Response {
+    let message_queue_assignments = session.node.assignment(&request.json()?).await?;
+    Ok(Command::success().with_json(&AssignmentResponse { message_queue_assignments }))
+}
+
+pub async fn set_request_mode(session: &Session, request: &Command) -> Response {
+    let SetRequestMode { topic, consumer_group, mode, pop_share_queue_num } = request.json()?;
+    let mode =
+        (mode == RequestMode::Pop).then_some(PopMode { share: pop_share_queue_num.max(0) as u32 });
+    session.node.set_pop_mode(&consumer_group, &topic, mode).await?;
+    Ok(Command::success())
+}
+
+fn lease<'a>(header: &LeaseRequest<'a>) -> Result<(Settle<'a>, u64), Failure> {
+    let receipt: Receipt = header.receipt.parse()?;
+    let settle = Settle {
+        group: header.group,
+        topic: header.topic,
+        queue: header.queue_id,
+        pop_time: receipt.pop_time,
+        ordered: receipt.revive_queue_id == ORDERED_REVIVE_QUEUE,
+    };
+    Ok((
+        settle,
+        header
+            .offset
+            .try_into()
+            .map_err(|_| Failure::new(response::NO_MESSAGE, "the offset is negative"))?,
+    ))
+}
+
+fn lease_failure(error: apogee_node::Error) -> Failure {
+    Failure::from(error).recode(response::INVALID_PARAMETER, response::MESSAGE_ILLEGAL)
+}

@@ -1,0 +1,183 @@
+//! Sends, replies, transaction decisions and recalls.
+
+use std::sync::Arc;
+
+use apogee_broker::{Draft, HalfId, Refusal, Send, Stored, Template};
+use apogee_node::Outcome;
+use apogee_protocol::batch::BatchItem;
+use apogee_protocol::code::response;
+use apogee_protocol::header::{
+    EndTransactionRequest, RecallRequest, RecallResponse, SendRequest, SendResponse,
+};
+use apogee_protocol::record::system_flag;
+use apogee_protocol::{Command, OffsetId, Properties, RecallHandle};
+use apogee_remoting::Reply;
+use futures_util::FutureExt;
+use smallvec::{SmallVec, smallvec};
+
+use super::broker::Session;
+use super::{Failure, Response, start};
+
+const REGION: &str = "DefaultRegion";
+
+type Drafts<'a> = SmallVec<[Draft<'a>; 1]>;
+
+/// The hot path. Nothing of the request is kept while its reply waits for the log.
+pub fn send(session: &Arc<Session>, request: &Command) -> Result<Reply, Failure> {
+    let header: SendRequest = request.header()?;
+    let drafts = drafts(session, &header, &request.body)?;
+    if let [Draft { recalled_key: Some(key), .. }] = &drafts[..] {
+        let (session, topic, key) = (session.clone(), header.topic.to_owned(), (*key).to_owned());
+        return Ok(start(async move { recall_by_send(&session, &topic, &key).await }));
+    }
+    Ok(Reply::InOrder(store(session, &header, &drafts)?.boxed()))
+}
+
+pub async fn send_reply(session: &Session, request: &Command) -> Response {
+    let header: SendRequest = request.header()?;
+    let drafts = drafts(session, &header, &request.body)?;
+    let group = header.producer_group.unwrap_or_default();
+    let delivered = session.node.deliver_reply(group, &to_send(session, &header, &drafts)).await;
+    delivered.map_err(|error| {
+        Failure::from(error).recode(response::CONSUME_TIMEOUT, response::SYSTEM_ERROR)
+    })?;
+    Ok(store(session, &header, &drafts)?.await)
+}
+
+pub async fn end_transaction(session: &Session, request: &Command) -> Response {
+    let header: EndTransactionRequest = request.header()?;
+    let outcome = match header.decision {
+        system_flag::COMMIT => Outcome::Commit,
+        system_flag::ROLLBACK => Outcome::Rollback,
+        _ if header.from_check => Outcome::Unknown,
+        // The producer leaves the decision to a later check.
+        _ => return Ok(Command::success()),
+    };
+    let id = HalfId {
+        group: header.producer_group,
+        position: header.physical_offset,
+        sequence: header.half_offset,
+    };
+    session.node.end_transaction(&session.caller, id, outcome).await?;
+    Ok(Command::success())
+}
+
+pub async fn recall(session: &Session, request: &Command) -> Response {
+    let header: RecallRequest = request.header()?;
+    let illegal = |cause| Failure::new(response::ILLEGAL_OPERATION, cause);
+    let handle: RecallHandle =
+        header.recall_handle.parse().map_err(|_| illegal("the recall handle is malformed"))?;
+    if handle.topic != header.topic || handle.broker_name != session.node.settings().broker_name {
+        return Err(illegal("the recall handle is for another topic or broker"));
+    }
+    session.node.recall(&session.caller, header.topic, &handle.unique_key).await?;
+    Ok(Command::success().with_header(&RecallResponse { message_id: &handle.unique_key }))
+}
+
+/// The key is `topic+key`, or in older releases the bare key.
+async fn recall_by_send(session: &Session, topic: &str, key: &str) -> Response {
+    let key = key.strip_prefix(topic).and_then(|rest| rest.strip_prefix('+')).unwrap_or(key);
+    let stored = session.node.recall(&session.caller, topic, key).await?;
+    Ok(receipt(session, &[stored], None, None))
+}
+
+fn drafts<'a>(
+    session: &Session,
+    header: &SendRequest<'a>,
+    body: &'a [u8],
+) -> Result<Drafts<'a>, Refusal> {
+    let settings = session.node.settings();
+    if !header.batch {
+        return Ok(smallvec![Draft::new(
+            header.flag,
+            body,
+            Properties(header.properties.unwrap_or_default()),
+            settings
+        )?]);
+    }
+    if body.len() > settings.body_bytes_max {
+        let cause = format!(
+            "the batch has {} bytes, over the limit of {}",
+            body.len(),
+            settings.body_bytes_max
+        );
+        return Err(Refusal::IllegalMessage(cause));
+    }
+    let items =
+        BatchItem::decode_all(body).map_err(|error| Refusal::IllegalMessage(error.to_string()))?;
+    items
+        .into_iter()
+        .map(|item| Draft::new(item.flag, item.body, item.properties, settings))
+        .collect()
+}
+
+fn to_send<'a>(session: &Session, header: &SendRequest<'a>, drafts: &'a [Draft<'a>]) -> Send<'a> {
+    let queues = header.default_queue_count.and_then(|count| count.try_into().ok()).unwrap_or(0);
+    Send {
+        topic: header.topic,
+        queue: header.queue_id.try_into().ok(),
+        template: header.default_topic.map(|topic| Template { topic, queues }),
+        system_flag: header.system_flag,
+        born_time: header.born_time,
+        born_host: session.caller.address,
+        reconsume_times: header.reconsume_times.unwrap_or(0),
+        reconsume_times_max: header.max_reconsume_times,
+        drafts,
+    }
+}
+
+fn store(
+    session: &Session,
+    header: &SendRequest,
+    drafts: &[Draft],
+) -> Result<impl Future<Output = Command> + use<>, Failure> {
+    let mut stored = SmallVec::<[Stored; 1]>::new();
+    let durable = session
+        .node
+        .send(&session.caller, &to_send(session, header, drafts), |one| stored.push(one))?;
+    let (unique_key, recall_handle) = match (drafts, &stored[..]) {
+        ([draft], [Stored { due, .. }]) if !header.batch => {
+            let handle = due.filter(|_| draft.is_recallable()).map(|due_time| RecallHandle {
+                topic: header.topic.into(),
+                broker_name: session.node.settings().broker_name.clone(),
+                due_time,
+                unique_key: draft
+                    .properties()
+                    .get(apogee_protocol::property::UNIQUE_KEY)
+                    .unwrap_or_default()
+                    .into(),
+            });
+            (draft.unique_key, handle.map(|handle| handle.to_string()))
+        }
+        _ => (None, None),
+    };
+    let response = receipt(session, &stored, unique_key, recall_handle.as_deref());
+    Ok(durable
+        .map(|outcome| outcome.map_or_else(|error| Failure::from(error).into(), |()| response)))
+}
+
+fn receipt(
+    session: &Session,
+    stored: &[Stored],
+    unique_key: Option<&str>,
+    recall_handle: Option<&str>,
+) -> Command {
+    let mut offset_ids = String::with_capacity(stored.len() * 57);
+    for one in stored {
+        OffsetId { store_host: session.caller.store_host, physical_offset: one.position }
+            .append_to(&mut offset_ids);
+        offset_ids.push(',');
+    }
+    offset_ids.pop();
+    let (queue_id, queue_offset) =
+        stored.first().map_or((0, 0), |first| (first.queue as i32, first.offset));
+    Command::success().with_header(&SendResponse {
+        offset_ids: &offset_ids,
+        queue_id,
+        queue_offset,
+        transaction_id: unique_key,
+        recall_handle,
+        region: Some(REGION),
+        trace_on: Some(true),
+    })
+}

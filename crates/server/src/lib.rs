@@ -1,0 +1,21 @@
+//! Runs an Apogee node, a name server and a broker for RocketMQ clients, inside your process.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let directory = tempfile::tempdir()?;
+//! let node = apogee_server::Server::builder(directory.path()).free_ports().start().await?;
+//! println!("point clients at {}", node.namesrv_address());
+//! node.stop().await?;
+//! # Ok(()) }
+//! ```
+#![warn(missing_docs)]
+
+mod builder;
+mod classic;
+mod error;
+mod listen;
+mod server;
+
+pub use builder::{Builder, Flush, Role};
+pub use error::{Error, ErrorKind};
+pub use server::Server;

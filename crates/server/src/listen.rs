@@ -1,0 +1,142 @@
+//! Ports, and the connections that come in through them.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogee_remoting::{Closed, Connection, Service};
+use rustix::process::{Resource, getrlimit};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::Error;
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a stop waits for a client to take its last replies.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const BACKLOG: u32 = 4096;
+const CONNECTIONS_MAX: u64 = 200_000;
+const FREE_PORT_ATTEMPTS: usize = 32;
+
+pub struct Port {
+    listener: TcpListener,
+    pub address: SocketAddr,
+}
+
+impl Port {
+    pub fn open(what: &str, ip: IpAddr, port: u16) -> Result<Self, Error> {
+        let address = SocketAddr::new(ip, port);
+        let open = || {
+            let socket = if ip.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            let listener = socket.listen(BACKLOG)?;
+            Ok(Self { address: listener.local_addr()?, listener })
+        };
+        open().map_err(|cause: io::Error| Error::listen(what, address, &cause))
+    }
+
+    /// The broker's port, and the VIP port that clients work out from it.
+    pub fn open_for_broker(ip: IpAddr, port: u16) -> Result<[Self; 2], Error> {
+        let open = || {
+            let main = Self::open("broker port", ip, port)?;
+            let vip =
+                Self::open("VIP port (two below the broker port)", ip, main.address.port() - 2)?;
+            Ok([main, vip])
+        };
+        let retries = if port == 0 { FREE_PORT_ATTEMPTS } else { 0 };
+        (0..retries).find_map(|_| open().ok()).map_or_else(open, Ok)
+    }
+}
+
+/// Both ends of a connection, with IPv4 addresses shown as such on a dual-stack socket.
+#[derive(Clone, Copy)]
+pub struct Ends {
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
+}
+
+/// Every connection of a node.
+#[derive(Clone)]
+pub struct Connections {
+    tasks: TaskTracker,
+    closing: CancellationToken,
+    room: Arc<Semaphore>,
+}
+
+impl Connections {
+    pub fn new() -> Self {
+        // Clients must never take the descriptor that the next segment needs.
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let room = Semaphore::new((descriptors - descriptors / 4).min(CONNECTIONS_MAX) as usize);
+        Self { tasks: TaskTracker::new(), closing: CancellationToken::new(), room: Arc::new(room) }
+    }
+
+    pub fn serve<S: Service + Unpin + 'static>(
+        &self,
+        port: Port,
+        service: impl Fn(Ends, Connection) -> S + Send + Sync + 'static,
+    ) {
+        let this = self.clone();
+        self.tasks.spawn(async move {
+            while let Some(accepted) =
+                this.closing.run_until_cancelled(port.listener.accept()).await
+            {
+                match accepted {
+                    // A peer that is already gone needs no service.
+                    Ok((stream, _)) => drop(this.admit(stream, &service)),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a connection");
+                        tokio::time::sleep(ACCEPT_PAUSE).await;
+                    }
+                }
+            }
+        });
+    }
+
+    /// Stops listening, answers what is in flight, and closes every connection.
+    pub async fn close(&self) {
+        self.closing.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    fn admit<S: Service + Unpin + 'static>(
+        &self,
+        stream: TcpStream,
+        service: impl Fn(Ends, Connection) -> S,
+    ) -> io::Result<()> {
+        let canonical =
+            |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
+        let ends =
+            Ends { local: canonical(stream.local_addr()?), peer: canonical(stream.peer_addr()?) };
+        let Ok(permit) = self.room.clone().try_acquire_owned() else {
+            tracing::warn!(peer = %ends.peer, "refusing a connection: raise the limit on open files to take more");
+            return Ok(());
+        };
+        stream.set_nodelay(true)?;
+        let connection = Connection::new();
+        let driver = connection.drive(stream, service(ends, connection.clone()), IDLE_TIMEOUT);
+        // The driver has a task to itself, so that its many wake-ups poll nothing else.
+        self.tasks.spawn(async move {
+            match driver.await {
+                Closed::Protocol(error) => tracing::warn!(peer = %ends.peer, error = ?error.to_string(), "closing a connection"),
+                reason => tracing::debug!(peer = %ends.peer, %reason, "a connection ended"),
+            }
+            drop(permit);
+        });
+        let closing = self.closing.clone();
+        self.tasks.spawn(async move {
+            if closing.run_until_cancelled(connection.closed()).await.is_none() {
+                connection.drain();
+                let _ = tokio::time::timeout(DRAIN_TIMEOUT, connection.closed()).await;
+                connection.close();
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use apogee_node::{NameServer, Node, SystemClock};
+use apogee_store::disk::LocalDisk;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::builder::split_address;
+use crate::classic::{BrokerSession, NameServerSession};
+use crate::listen::{Connections, Ends, Port};
+use crate::{Builder, Error, Role};
+
+/// A running node. Dropping it stops the node in the background; [`stop`](Self::stop) also waits.
+pub struct Server {
+    namesrv_address: Option<SocketAddr>,
+    broker_address: Option<SocketAddr>,
+    stop_on_drop: DropGuard,
+    outcome: Shared<BoxFuture<'static, Result<(), Error>>>,
+}
+
+impl Server {
+    /// Settings for a node that keeps its data in this directory, which is created if need be.
+    pub fn builder(data_directory: impl Into<PathBuf>) -> Builder {
+        Builder::new(data_directory.into())
+    }
+
+    /// Where clients on this machine reach the name server. The port is zero if the node has none.
+    pub fn namesrv_address(&self) -> SocketAddr {
+        reachable(self.namesrv_address)
+    }
+
+    /// Where clients on this machine reach the broker. The port is zero if the node has none.
+    pub fn broker_address(&self) -> SocketAddr {
+        reachable(self.broker_address)
+    }
+
+    /// Resolves if the node stops by itself, which it does when it can no longer write its log.
+    pub async fn failed(&self) -> Error {
+        match self.outcome.clone().await {
+            Err(error) => error,
+            Ok(()) => std::future::pending().await,
+        }
+    }
+
+    /// Answers what is in flight, saves everything, and frees the ports and the data directory.
+    pub async fn stop(self) -> Result<(), Error> {
+        drop(self.stop_on_drop);
+        self.outcome.await
+    }
+
+    pub(crate) async fn start(mut settings: Builder) -> Result<Self, Error> {
+        // The ports come first: a taken one is found at once, and clients queue up during recovery.
+        let has = |role| [role, Role::All].contains(&settings.role);
+        let namesrv_port = has(Role::NameServer)
+            .then(|| Port::open("name server port", settings.bind, settings.namesrv_port));
+        let namesrv_port = namesrv_port.transpose()?;
+        let broker_ports = has(Role::Broker)
+            .then(|| Port::open_for_broker(settings.bind, settings.broker_port))
+            .transpose()?;
+        let namesrv_address = namesrv_port.as_ref().map(|port| port.address);
+        let broker_address = broker_ports.as_ref().map(|[main, _]| main.address);
+
+        let name_server = namesrv_address.map(|_| NameServer::open(&settings.data.join("namesrv")));
+        let name_server = name_server.transpose().map_err(|error| Error::store(&error))?;
+        settings.node.registration.local = name_server.clone();
+        let connections = Connections::new();
+        let node = match broker_ports {
+            Some(ports) => Some(start_broker(settings, ports, &connections).await?),
+            None => None,
+        };
+        if let Some((port, name_server)) = namesrv_port.zip(name_server) {
+            connections.serve(port, move |ends, _| {
+                NameServerSession::new(name_server.clone(), ends.local.ip())
+            });
+        }
+
+        // Only now, since the node's own name server may be among those that it was told of.
+        if let Some(node) = &node {
+            node.registered().await;
+        }
+
+        let stop = CancellationToken::new();
+        let supervisor = tokio::spawn(supervise(node, connections, stop.clone()));
+        let outcome = supervisor
+            .map(|joined| joined.unwrap_or(Err(Error::node(apogee_node::Error::Stopping))));
+        Ok(Self {
+            namesrv_address,
+            broker_address,
+            stop_on_drop: stop.drop_guard(),
+            outcome: outcome.boxed().shared(),
+        })
+    }
+}
+
+async fn start_broker(
+    mut settings: Builder,
+    ports: [Port; 2],
+    connections: &Connections,
+) -> Result<Arc<Node>, Error> {
+    let advertised = Advertised::resolve(settings.advertise.as_deref(), ports[0].address).await?;
+    settings.node.registration.address = advertised.text;
+    let disk = Arc::new(LocalDisk::open(&settings.data).map_err(|error| Error::store(&error))?);
+    let node =
+        Node::start(settings.node, disk, Arc::new(SystemClock)).await.map_err(Error::node)?;
+    for port in ports {
+        let node = node.clone();
+        connections.serve(port, move |Ends { local, peer }, connection| {
+            let store_host = SocketAddr::new(advertised.ip.unwrap_or(local.ip()), advertised.port);
+            BrokerSession::new(node.clone(), connection, peer, store_host)
+        });
+    }
+    Ok(node)
+}
+
+async fn supervise(
+    node: Option<Arc<Node>>,
+    connections: Connections,
+    stop: CancellationToken,
+) -> Result<(), Error> {
+    let Some(node) = node else {
+        stop.cancelled().await;
+        connections.close().await;
+        return Ok(());
+    };
+    stop.run_until_cancelled(node.halted()).await;
+    node.withdraw().await;
+    connections.close().await;
+    node.stop().await.map_err(Error::node)
+}
+
+/// The broker's address for others.
+struct Advertised {
+    /// For routes, where it may be a DNS name.
+    text: String,
+    /// For message ids, which have room only for an IP. `None` means each socket's own.
+    ip: Option<IpAddr>,
+    port: u16,
+}
+
+impl Advertised {
+    async fn resolve(setting: Option<&str>, bound: SocketAddr) -> Result<Self, Error> {
+        let Some(setting) = setting else {
+            return Ok(Self { text: bound.to_string(), ip: None, port: bound.port() });
+        };
+        let invalid = || {
+            Error::settings(format!("the advertised address {setting:?} is not HOST or HOST:PORT"))
+        };
+        let (host, port) = split_address(setting).ok_or_else(invalid)?;
+        let port = port.unwrap_or(bound.port());
+        let text =
+            if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        // A name may well resolve only outside, or only once this node is ready.
+        let found =
+            tokio::net::lookup_host(&text).await.into_iter().flatten().map(|address| address.ip());
+        let ip = found
+            .filter(|ip| !ip.is_unspecified())
+            .min_by_key(|ip| ip.is_ipv4() != bound.is_ipv4());
+        Ok(Self { text, ip, port })
+    }
+}
+
+fn reachable(bound: Option<SocketAddr>) -> SocketAddr {
+    let mut address = bound.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address
+}

@@ -24,7 +24,7 @@ class ResumeTest extends InteropCase {
 
     @ParameterizedTest
     @EnumSource(Node.Stop.class)
-    @DiffersFromApache("Apache forgets subscriptions, and refuses pulls until the client's next heartbeat")
+    @DiffersFromApache("Apache forgets subscriptions, and refuses a 4.9 client's pulls until its next heartbeat")
     void pushConsumerResumesWithinFiveSeconds(Node.Stop how) throws Exception {
         Node node = useOwnNode();
         broker.createTopic(topic, 1);

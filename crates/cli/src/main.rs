@@ -1,6 +1,7 @@
 //! The `apogee` command.
 
 mod bench;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -19,6 +20,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a node: a name server and a broker.
+    Serve(serve::Options),
     /// Measure the rate and latency of any RocketMQ broker.
     Bench(bench::Options),
 }
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
     match arguments.command {
+        Command::Serve(options) => serve::run(&options),
         Command::Bench(options) => bench::run(&arguments.name_server, &options),
     }
 }

@@ -1,6 +1,6 @@
 //! All of a send that needs no state: it is checked before the broker's lock is taken.
 
-use apogee_protocol::{Properties, body_crc, property};
+use apogee_protocol::{Properties, body_crc, name, property};
 use apogee_store::Millis;
 
 use crate::{Refusal, Settings};
@@ -62,13 +62,18 @@ impl<'a> Draft<'a> {
             ));
         }
         let wishes = Wishes::read(sent);
-        let mut properties = String::with_capacity(sent.0.len() + 64);
+        let mut properties = String::with_capacity(sent.0.len() + 96);
         match wishes.is_relayed {
-            true => properties += &sent.without(&[property::CLUSTER, property::POP_RECEIPT]),
+            true => {
+                properties +=
+                    &sent.without(&[property::CLUSTER, property::REGION, property::POP_RECEIPT])
+            }
             false => properties += sent.0,
         }
         // Whoever answers a request message finds the reply topic through this.
         property::push(&mut properties, property::CLUSTER, &settings.cluster);
+        // Without a region, 5.x consumers write no trace.
+        property::push(&mut properties, property::REGION, name::DEFAULT_REGION);
         if wishes.unique_key.is_none() {
             property::push(
                 &mut properties,
@@ -121,7 +126,9 @@ impl<'a> Wishes<'a> {
                 property::TRANSACTION => {
                     wishes.is_transactional = value.eq_ignore_ascii_case("true")
                 }
-                property::CLUSTER | property::POP_RECEIPT => wishes.is_relayed = true,
+                property::CLUSTER | property::REGION | property::POP_RECEIPT => {
+                    wishes.is_relayed = true
+                }
                 property::PRODUCER_GROUP => wishes.producer_group = Some(value),
                 property::UNIQUE_KEY => wishes.unique_key = Some(value),
                 property::CANCEL_TIMER => wishes.recalled_key = Some(value),

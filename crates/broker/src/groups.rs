@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use apogee_protocol::{body, name};
 use apogee_store::{Millis, TopicId};
 
+use crate::attributes::change_attributes;
 use crate::state::{Change, Group, GroupChange, Subscription};
-use crate::topics::{QUEUES_PER_TOPIC_MAX, change_attributes};
+use crate::topics::QUEUES_PER_TOPIC_MAX;
 use crate::{Broker, GroupSettings, PopMode, Refusal, TopicSettings};
 
 const GROUPS_MAX: usize = 100_000;

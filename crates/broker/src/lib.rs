@@ -8,6 +8,7 @@
 //! This crate is internal to Apogee, and its API may change in any release.
 
 pub mod assignment;
+mod attributes;
 mod broker;
 mod draft;
 mod groups;

@@ -1,36 +1,61 @@
-//! Expiry is a logged outcome. Deleting the files that it frees is each node's own business.
+//! Expiry is a logged outcome. Freeing the space is each node's own business.
 
 use std::collections::BTreeMap;
 
-use apogee_store::{Position, QueueKey};
+use apogee_store::{Live, Millis, QueueKey};
 
 use crate::state::Change;
 use crate::{Broker, QueueRange};
 
 impl Broker {
-    /// No queue has a message before this position.
-    pub fn expired_through(&self) -> Position {
-        self.state.expired_through
+    /// Among the topics that have a retention of their own.
+    pub fn shortest_topic_retention(&self) -> Option<Millis> {
+        self.state.retentions.first().map(|(retention, _)| *retention)
     }
 
-    pub fn occupied_queues(&self) -> Vec<QueueRange> {
+    /// Each queue that has messages, with its topic's own retention.
+    pub fn occupied_queues(&self) -> Vec<(QueueRange, Option<Millis>)> {
         let ranges = self.state.topics.iter().flat_map(|(id, topic)| {
-            (0..).zip(&topic.queues).map(|(number, queue)| QueueRange::of(*id, number, queue))
+            (0..).zip(&topic.queues).map(|(number, queue)| {
+                (QueueRange::of(*id, number, queue), topic.settings.retention)
+            })
         });
-        ranges.filter(|range| range.min < range.end).collect()
+        ranges.filter(|(range, _)| range.min < range.end).collect()
     }
 
-    /// Drops every queued message before `through`, given the queues' new least offsets.
-    pub fn expire(&mut self, through: Position, min_offsets: BTreeMap<QueueKey, u64>) {
-        self.log(Change::Expired { through, min_offsets });
-    }
-
-    /// The undecided transactions that have outlived retention, in order.
-    pub fn undecided(&self) -> Vec<Position> {
-        self.state
-            .halves
-            .range(..self.state.expired_through)
-            .map(|(position, _)| *position)
+    /// Drops the messages below these offsets. Returns how many of them each group had not consumed.
+    pub fn expire(&mut self, min_offsets: BTreeMap<QueueKey, u64>) -> Vec<(String, u64)> {
+        self.log_offsets();
+        let counts = |broker: &Self| {
+            broker.state.groups.values().map(|group| group.expired_unconsumed).collect::<Vec<_>>()
+        };
+        let before = counts(self);
+        self.log(Change::Expired { min_offsets });
+        let groups = self
+            .state
+            .groups
+            .iter()
+            .zip(before)
+            .filter(|((_, group), before)| group.expired_unconsumed > *before);
+        groups
+            .map(|((name, group), before)| (name.clone(), group.expired_unconsumed - before))
             .collect()
+    }
+
+    /// How many messages have ever expired before the group consumed them.
+    pub fn expired_unconsumed(&self, group: &str) -> u64 {
+        self.state.groups.get(group).map_or(0, |group| group.expired_unconsumed)
+    }
+
+    /// What the store has to keep. Pending timers and undecided transactions outlive retention.
+    pub fn live(&self) -> Live {
+        let topics = self.state.topics.iter();
+        Live {
+            min_offsets: topics
+                .map(|(id, topic)| (*id, topic.queues.iter().map(|queue| queue.min).collect()))
+                .collect(),
+            timer_cursors: self.state.lanes.iter().map(|lane| lane.cursor).collect(),
+            undecided: self.state.halves.keys().copied().collect(),
+        }
     }
 }

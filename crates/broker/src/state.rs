@@ -8,7 +8,7 @@ mod group;
 mod recent;
 mod topic;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use apogee_protocol::property;
 use apogee_store::{
@@ -38,9 +38,9 @@ pub struct State {
     pub(crate) halves: BTreeMap<Position, Half>,
     #[n(5)]
     pub(crate) next_half_sequence: u64,
-    /// No queue has a message before this.
-    #[n(6)]
-    pub(crate) expired_through: Position,
+    /// The topics that have a retention of their own.
+    #[cbor(skip)]
+    pub(crate) retentions: BTreeSet<(Millis, TopicId)>,
     #[cbor(skip)]
     pub(crate) topic_ids: HashMap<String, TopicId>,
     #[cbor(skip)]
@@ -136,7 +136,7 @@ impl State {
             Change::RolledBack { half } => drop(self.halves.remove(&half)),
             Change::Checked { half } => self.change_half(half, |half| half.checks += 1),
             Change::Parked { half } => self.change_half(half, |half| half.parked = true),
-            Change::Expired { through, min_offsets } => self.expire(through, &min_offsets),
+            Change::Expired { min_offsets } => self.expire(&min_offsets),
         }
     }
 
@@ -145,6 +145,8 @@ impl State {
         self.topic_ids.insert(name.clone(), id);
         let topic = self.topics.entry(id).or_insert_with(|| Topic { name, ..Topic::default() });
         self.queue_count -= topic.queues.len();
+        self.retentions.remove(&(topic.settings.retention.unwrap_or(0), id));
+        self.retentions.extend(settings.retention.map(|retention| (retention, id)));
         topic.configure(settings);
         self.queue_count += topic.queues.len();
     }
@@ -153,6 +155,7 @@ impl State {
         let Some(topic) = self.topics.remove(&id) else { return };
         self.topic_ids.remove(&topic.name);
         self.queue_count -= topic.queues.len();
+        self.retentions.remove(&(topic.settings.retention.unwrap_or(0), id));
         self.halves.retain(|_, half| half.topic != id);
         for group in self.groups.values_mut() {
             group.progress.retain(|queue, _| queue.topic != id);
@@ -194,16 +197,20 @@ impl State {
         self.halves.get_mut(&position).map(change);
     }
 
-    fn expire(&mut self, through: Position, min_offsets: &BTreeMap<QueueKey, u64>) {
-        self.expired_through = through;
+    fn expire(&mut self, min_offsets: &BTreeMap<QueueKey, u64>) {
+        let mut expired = BTreeMap::new();
         for (key, min) in min_offsets {
             if let Some(queue) = self.queue_mut(*key) {
-                queue.min = *min;
+                expired.insert(key, std::mem::replace(&mut queue.min, *min)..*min);
             }
         }
-        for (key, progress) in self.groups.values_mut().flat_map(|group| &mut group.progress) {
-            if let Some(min) = min_offsets.get(key) {
-                progress.leases.remove_below(*min);
+        for group in self.groups.values_mut() {
+            for (key, progress) in &mut group.progress {
+                let Some(offsets) = expired.get(key) else { continue };
+                let never_taken = progress
+                    .next
+                    .map_or(0, |next| offsets.end.saturating_sub(next.max(offsets.start)));
+                group.expired_unconsumed += never_taken + progress.leases.remove_below(offsets.end);
             }
         }
     }
@@ -215,6 +222,7 @@ impl Replay for State {
         for (id, topic) in &mut self.topics {
             self.topic_ids.insert(topic.name.clone(), *id);
             self.queue_count += topic.queues.len();
+            self.retentions.extend(topic.settings.retention.map(|retention| (retention, *id)));
             topic.recent.rebuild_index();
         }
         for progress in self.groups.values_mut().flat_map(|group| group.progress.values_mut()) {

@@ -32,16 +32,11 @@ impl Broker {
         self.log_message(&Message { placement, properties: Properties(&properties), ..message })
     }
 
-    /// The cursor of each lane that has timers.
-    pub fn timer_cursors(&self) -> Vec<TimerKey> {
-        self.state.lanes.iter().filter(|lane| lane.pending > 0).map(|lane| lane.cursor).collect()
-    }
-
-    /// Starts a round of firing. Once what is appended now is committed, the index holds every
-    /// timer due by `now` that follows these cursors, and every recall of one.
+    /// Starts a round of firing, and returns the cursor of each lane that has timers. Once what is
+    /// appended now is committed, the index holds every timer due by `now`, and every recall of one.
     pub fn begin_firing(&mut self, now: Now) -> Vec<TimerKey> {
         (self.firing_through, self.firing_lanes) = (now.time, self.state.lanes.len() as u32);
-        self.timer_cursors()
+        self.state.lanes.iter().filter(|lane| lane.pending > 0).map(|lane| lane.cursor).collect()
     }
 
     /// Publishes the next timer of its lane, or passes it if there is no message to publish.

@@ -1,22 +1,16 @@
 //! Creating, changing and deleting topics.
 
-use std::collections::BTreeMap;
-
 use apogee_protocol::body::permission::{INHERIT, PRIORITY, READ, WRITE};
 use apogee_protocol::name;
-use apogee_store::{Millis, TopicId};
+use apogee_store::TopicId;
 
-use crate::state::{Change, Topic, Window};
+use crate::attributes::change_attributes;
+use crate::state::{Change, Topic};
 use crate::{Broker, Event, Refusal, TopicSettings};
 
 const TOPICS_MAX: usize = 250_000;
 const QUEUES_MAX: usize = 4_000_000;
 pub(crate) const QUEUES_PER_TOPIC_MAX: u32 = 4096;
-
-const DEDUPLICATION_WINDOW: &str = "dedup.window";
-const DEDUPLICATION_ENTRIES: &str = "dedup.entries";
-const DEDUPLICATION_ENTRIES_DEFAULT: u32 = 100_000;
-const DEDUPLICATION_ENTRIES_MAX: u32 = 5_000_000;
 
 impl Broker {
     /// Creates or changes a topic. The attributes in `settings` are changes to those it has:
@@ -34,7 +28,7 @@ impl Broker {
         }
         let current = self.state.topic(topic).map(|(_, topic)| topic.settings.attributes.clone());
         settings.attributes = change_attributes(current.unwrap_or_default(), &settings.attributes)?;
-        settings.deduplication = check_attributes(&settings.attributes)?;
+        crate::attributes::interpret(&mut settings)?;
         self.log_topic(topic, settings).map(drop)
     }
 
@@ -134,60 +128,4 @@ pub(crate) fn check_open_to_clients(topic: &str) -> Result<(), Refusal> {
         true => Err(Refusal::Forbidden(format!("topic {topic} is reserved for the broker"))),
         false => Ok(()),
     }
-}
-
-pub(crate) fn change_attributes(
-    mut attributes: BTreeMap<String, String>,
-    changes: &BTreeMap<String, String>,
-) -> Result<BTreeMap<String, String>, Refusal> {
-    const ATTRIBUTE_BYTES_MAX: usize = 4096;
-    for (change, value) in changes {
-        match change.strip_prefix('-') {
-            Some(name) => attributes.remove(name),
-            None => attributes.insert(change.trim_start_matches('+').into(), value.clone()),
-        };
-    }
-    let bytes = attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
-    Refusal::check_limit(bytes, ATTRIBUTE_BYTES_MAX, "bytes of attributes")?;
-    Ok(attributes)
-}
-
-/// Refuses any attribute that would have no effect, and returns the deduplication asked for.
-fn check_attributes(attributes: &BTreeMap<String, String>) -> Result<Option<Window>, Refusal> {
-    let (mut duration, mut entries) = (None, DEDUPLICATION_ENTRIES_DEFAULT);
-    for (name, value) in attributes {
-        let invalid = |expected: &str| {
-            Refusal::Invalid(format!("topic attribute {name:?} is {value:?}, but {expected}"))
-        };
-        match (name.as_str(), value.as_str()) {
-            (DEDUPLICATION_WINDOW, _) => {
-                let parsed = humantime::parse_duration(value).ok();
-                let millis = parsed.and_then(|parsed| Millis::try_from(parsed.as_millis()).ok());
-                let millis = millis.filter(|millis| *millis > 0);
-                duration = Some(millis.ok_or_else(|| invalid("must be a duration such as 10m"))?);
-            }
-            (DEDUPLICATION_ENTRIES, _) => {
-                let count = value
-                    .parse()
-                    .ok()
-                    .filter(|count| (1..=DEDUPLICATION_ENTRIES_MAX).contains(count));
-                entries = count.ok_or_else(|| {
-                    invalid(&format!("must be from 1 to {DEDUPLICATION_ENTRIES_MAX}"))
-                })?;
-            }
-            (
-                "message.type",
-                "UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION" | "MIXED",
-            )
-            | ("queue.type", "SimpleCQ")
-            | ("cleanup.policy", "DELETE") => {}
-            _ => return Err(invalid("that is not supported")),
-        }
-    }
-    if duration.is_none() && attributes.contains_key(DEDUPLICATION_ENTRIES) {
-        return Err(Refusal::Invalid(format!(
-            "{DEDUPLICATION_ENTRIES} needs {DEDUPLICATION_WINDOW}"
-        )));
-    }
-    Ok(duration.map(|duration| Window { duration, entries }))
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use apogee_server::{Builder, Server};
+use bytesize::ByteSize;
 use clap::{ArgAction, Args, ValueEnum};
 use humantime::parse_duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -46,12 +47,16 @@ pub struct Options {
     /// The broker's name, unique among those that share a name server.
     #[arg(long, value_name = "NAME", default_value = "broker-a")]
     broker_name: String,
-    /// How long a message is kept, consumed or not.
+    /// How long a message is kept, consumed or not, unless its topic has a retention of its own.
     #[arg(long, value_name = "DURATION", default_value = "72h", value_parser = parse_duration)]
     retention: Duration,
+    /// Expire the oldest messages early, consumed or not, to keep the log near this size, such as
+    /// 500GiB [default: no limit; a full disk refuses sends].
+    #[arg(long, value_name = "SIZE")]
+    retention_size: Option<ByteSize>,
     /// The largest message body, or batch of messages.
-    #[arg(long, value_name = "BYTES", default_value_t = 4 << 20)]
-    max_message_size: usize,
+    #[arg(long, value_name = "SIZE", default_value = "4MiB")]
+    max_message_size: ByteSize,
     /// Whether a first send creates its topic.
     #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
     auto_create_topics: bool,
@@ -117,13 +122,17 @@ impl Options {
             .cluster(&self.cluster)
             .broker_name(&self.broker_name)
             .retention(self.retention)
-            .max_message_size(self.max_message_size)
+            .max_message_size(self.max_message_size.0.try_into().unwrap_or(usize::MAX))
             .auto_create_topics(self.auto_create_topics)
             .auto_create_groups(self.auto_create_groups)
             .delay_levels(self.delay_levels.iter().copied())
             .transaction_timeout(self.transaction_timeout)
             .transaction_check_interval(self.transaction_check_interval)
             .transaction_check_limit(self.transaction_check_limit);
+        let builder = self
+            .retention_size
+            .iter()
+            .fold(builder, |builder, size| builder.retention_size(size.0));
         self.advertise.iter().fold(builder, Builder::advertise)
     }
 

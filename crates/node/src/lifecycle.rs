@@ -21,8 +21,10 @@ pub struct Config {
     pub broker: Settings,
     pub store: Options,
     pub flush: Flush,
-    /// How long a message is kept, at least.
+    /// How long a message is kept, unless its topic says otherwise.
     pub retention: Duration,
+    /// Past this size the oldest messages expire early.
+    pub retention_bytes: Option<u64>,
     pub registration: Registration,
 }
 
@@ -33,6 +35,7 @@ impl Default for Config {
             store: Options::new(LogId(fastrand::u128(..))),
             flush: Flush::Sync,
             retention: Duration::from_secs(72 * 3600),
+            retention_bytes: None,
             registration: Registration::default(),
         }
     }
@@ -41,11 +44,15 @@ impl Default for Config {
 impl Node {
     /// Recovers the log, and returns once it takes writes.
     pub async fn start(
-        config: Config,
+        mut config: Config,
         disk: Arc<dyn Disk>,
         clock: Arc<dyn Clock>,
     ) -> Result<Arc<Self>, Error> {
-        let options = Options { syncs_often: config.flush == Flush::Sync, ..config.store.clone() };
+        // Space is freed a segment at a time, and a few segments behind the checkpoints.
+        let share_of_limit = config.retention_bytes.map_or(u64::MAX, |bytes| bytes / 16);
+        config.store.segment_bytes = config.store.segment_bytes.min(share_of_limit);
+        config.store.syncs_often = config.flush == Flush::Sync;
+        let options = config.store.clone();
         let (store, state) = off_the_loop(disk.blocks(), move || {
             let mut state = State::default();
             Ok((Store::open(disk, options, &mut state)?, state))

@@ -47,10 +47,7 @@ impl Node {
         };
         let store = self.store.clone();
         off_the_loop(store.blocks(), move || {
-            work(&store).map_err(|error| match error {
-                ReadError::Store(error) => report(error),
-                ReadError::Cold => unreachable!("a blocking read is never cold"),
-            })
+            work(&store).map_err(|error| report(error.into_store_error()))
         })
         .await
     }

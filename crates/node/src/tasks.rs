@@ -1,6 +1,7 @@
 //! What a node does unasked.
 
 mod checks;
+mod retention;
 mod timers;
 mod upkeep;
 

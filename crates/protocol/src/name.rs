@@ -7,6 +7,7 @@ pub const TEMPLATE_TOPIC: &str = "TBW102";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 /// Lists the transactions that ran out of checks.
 pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
+pub const DEFAULT_REGION: &str = "DefaultRegion";
 
 pub const TOPIC_BYTES_MAX: usize = 127;
 /// The longest group whose retry topic still fits the record that 4.x and Go clients read.

@@ -136,9 +136,17 @@ impl Builder {
         self
     }
 
-    /// How long a message is kept at least, consumed or not. The default is 72 hours.
+    /// How long a message is kept, consumed or not, unless its topic has a retention of its own.
+    /// The default is 72 hours.
     pub fn retention(mut self, retention: Duration) -> Self {
         self.node.retention = retention;
+        self
+    }
+
+    /// Expires the oldest messages early, consumed or not, to keep the log near this many bytes.
+    /// By default there is no such limit, and a full disk refuses sends instead.
+    pub fn retention_size(mut self, bytes: u64) -> Self {
+        self.node.retention_bytes = Some(bytes);
         self
     }
 
@@ -229,6 +237,10 @@ impl Builder {
         require(
             (1..=MESSAGE_BYTES_LIMIT).contains(&broker.body_bytes_max),
             &format!("the largest message size must be from 1 to {MESSAGE_BYTES_LIMIT} bytes"),
+        )?;
+        require(
+            self.node.retention_bytes.is_none_or(|bytes| bytes >= 16 << 20),
+            "the retention size must be at least 16 MiB",
         )?;
         let is_sane = |duration: &Millis| (1..=millis(DURATION_MAX)).contains(duration);
         require(

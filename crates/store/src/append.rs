@@ -98,10 +98,10 @@ impl Store {
     }
 
     /// After a failed write or sync nobody knows what the file holds, so none may follow it.
-    fn unless_halted(
+    pub(crate) fn unless_halted<T>(
         &self,
-        work: impl FnOnce() -> Result<(), StoreError>,
-    ) -> Result<(), StoreError> {
+        work: impl FnOnce() -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
         if self.halted.load(Ordering::Acquire) {
             return Err(StoreError::Halted);
         }

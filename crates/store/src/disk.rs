@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub use local::{LocalDisk, lock_directory};
-pub use memory::MemoryDisk;
+pub use memory::{Fault, MemoryDisk, SkippedSync};
 
 use crate::StoreError;
 
@@ -85,11 +85,27 @@ impl Directory<'_> {
         name: &str,
         write: impl FnOnce(&NamedFile) -> Result<(), StoreError>,
     ) -> Result<NamedFile, StoreError> {
-        let unfinished = format!("{name}{UNFINISHED_SUFFIX}");
-        let file = self.create(&unfinished)?;
-        write(&file)?;
-        file.sync()?;
-        self.0.rename(self.1, &unfinished, name).map_err(io_error(&file.path))?;
+        let file = self.create_unfinished(name)?;
+        // On a full disk, the piece that was written would keep it full.
+        write(&file)
+            .and_then(|()| file.sync())
+            .inspect_err(|_| _ = self.remove_unfinished(name))?;
+        self.finish(file, name)
+    }
+
+    pub fn create_unfinished(self, name: &str) -> Result<NamedFile, StoreError> {
+        self.create(&format!("{name}{UNFINISHED_SUFFIX}"))
+    }
+
+    pub fn remove_unfinished(self, name: &str) -> Result<(), StoreError> {
+        self.remove(&format!("{name}{UNFINISHED_SUFFIX}"))
+    }
+
+    /// Gives an unfinished file, which must be synced, its name.
+    pub fn finish(self, file: NamedFile, name: &str) -> Result<NamedFile, StoreError> {
+        self.0
+            .rename(self.1, &format!("{name}{UNFINISHED_SUFFIX}"), name)
+            .map_err(io_error(&file.path))?;
         self.sync()?;
         Ok(NamedFile { path: self.path().join(name), ..file })
     }
@@ -105,8 +121,12 @@ impl Directory<'_> {
         Ok(names)
     }
 
+    /// A file that is already gone is no error.
     pub fn remove(self, name: &str) -> Result<(), StoreError> {
-        self.0.remove(self.1, name).map_err(io_error(&self.path().join(name)))
+        match self.0.remove(self.1, name) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.map_err(io_error(&self.path().join(name))),
+        }
     }
 
     pub fn sync(self) -> Result<(), StoreError> {

@@ -30,3 +30,13 @@ pub enum ReadError {
     #[error(transparent)]
     Store(#[from] StoreError),
 }
+
+impl ReadError {
+    /// For a read that was allowed to block, and so cannot have been cold.
+    pub fn into_store_error(self) -> StoreError {
+        match self {
+            Self::Store(error) => error,
+            Self::Cold => unreachable!("a blocking read is never cold"),
+        }
+    }
+}

@@ -21,9 +21,11 @@ mod error;
 mod format;
 mod index;
 mod read;
+mod reclaim;
 mod recovery;
 mod scan;
 mod segment;
+mod sparse;
 mod store;
 mod upkeep;
 
@@ -31,8 +33,8 @@ pub use error::{ReadError, StoreError};
 pub use format::{Batch, Entry, LogId, Message, Origin, Placement, QueueKey, TimerKey, TopicId};
 pub use index::{KeySpace, Slot, TimerSlot};
 pub use read::{Location, Patience, Threshold};
+pub use reclaim::{Live, Stale};
 pub use recovery::Replay;
-pub use segment::Summary;
 pub use store::{Options, Store};
 
 /// Identifies an entry for ever. Clients know it as the physical offset. Positions only grow, may

@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering;
 
 use rustc_hash::FxBuildHasher;
 
+use crate::StoreError;
 use crate::disk::NamedFile;
 use crate::format::{ENTRY_HEADER_BYTES, EntryHeader};
-use crate::segment::Segment;
+use crate::segment::{Place, Segment};
 use crate::{
     Entry, KeySpace, Message, Millis, Placement, Position, QueueKey, ReadError, Slot, Store,
     TimerKey, TimerSlot, TopicId,
@@ -123,9 +124,31 @@ impl Store {
             let found = view.segment_at(first.position).and_then(|segment| {
                 Some((segment, segment.summary.read().locate(first.position)?))
             });
-            let Some((segment, written)) = found else {
-                locations = &locations[1..];
-                continue;
+            let (segment, written) = match found {
+                Some((segment, Place::Dense(written))) => (segment, written),
+                Some((segment, Place::Sparse(batch, until))) => {
+                    let group;
+                    let is_here =
+                        |next: &&Location| (first.position..until).contains(&next.position);
+                    (group, locations) =
+                        locations.split_at(locations.iter().take_while(is_here).count());
+                    let bytes = patience.read(&segment.file, batch.clone())?;
+                    let messages = self.sparse_messages(segment, batch.start, &bytes)?;
+                    let mut wanted = group.iter().filter_map(|location| {
+                        messages.iter().find(|it| it.0 == location.position)
+                    });
+                    if wanted
+                        .try_for_each(|(position, message)| visit(*position, message))
+                        .is_break()
+                    {
+                        return Ok(());
+                    }
+                    continue;
+                }
+                None => {
+                    locations = &locations[1..];
+                    continue;
+                }
             };
             // From the disk, only the entries themselves are worth reading.
             let reach = match patience {
@@ -167,7 +190,23 @@ impl Store {
     ) -> Result<Option<T>, ReadError> {
         let view = self.view();
         let Some(segment) = view.segment_at(position) else { return Ok(None) };
-        let Some(bytes) = claimed_entry(segment, position, patience)? else { return Ok(None) };
+        let place = segment.summary.read().locate(position);
+        let written = match place {
+            Some(Place::Dense(written)) => written,
+            // Walking a batch finds only real entries.
+            Some(Place::Sparse(batch, _)) => {
+                let bytes = patience.read(&segment.file, batch.clone())?;
+                let messages = self.sparse_messages(segment, batch.start, &bytes)?;
+                return Ok(messages
+                    .iter()
+                    .find(|it| it.0 == position)
+                    .map(|(_, message)| visit(message)));
+            }
+            None => return Ok(None),
+        };
+        let Some(bytes) = claimed_entry(&segment.file, written, position, patience)? else {
+            return Ok(None);
+        };
         let Some(message) = self.verified(&bytes, position) else { return Ok(None) };
         // A checksum makes an imitation inside a body unlikely; the index makes it impossible.
         let is_indexed = match message.placement {
@@ -231,6 +270,21 @@ impl Store {
         Ok(timers)
     }
 
+    fn sparse_messages<'a>(
+        &self,
+        segment: &Segment,
+        offset: u64,
+        bytes: &'a [u8],
+    ) -> Result<Vec<(Position, Message<'a>)>, StoreError> {
+        let messages =
+            Entry::decode_all(bytes, Some(self.log)).filter_map(|decoded| match decoded {
+                Ok((header, Entry::Message(message))) => Some(Ok((header.position, message))),
+                Ok(_) => None,
+                Err(flaw) => Some(Err(flaw.into_error(&segment.file, offset))),
+            });
+        messages.collect()
+    }
+
     #[inline]
     fn verified<'a>(&self, bytes: &'a [u8], position: Position) -> Option<Message<'a>> {
         match Entry::decode(bytes, Some(self.log)) {
@@ -242,16 +296,16 @@ impl Store {
 
 /// The bytes at a position, if they claim to be an entry with that position.
 fn claimed_entry(
-    segment: &Segment,
+    file: &NamedFile,
+    written: Range<u64>,
     position: Position,
     patience: Patience,
 ) -> Result<Option<Cow<'_, [u8]>>, ReadError> {
-    let Some(written) = segment.summary.read().locate(position) else { return Ok(None) };
     let header_end = written.end.min(written.start + ENTRY_HEADER_BYTES as u64);
-    match EntryHeader::decode(&patience.read(&segment.file, written.start..header_end)?) {
+    match EntryHeader::decode(&patience.read(file, written.start..header_end)?) {
         Ok(header) if header.position == position && header.length <= MESSAGE_BYTES_MAX => {
             let end = written.end.min(written.start + u64::from(header.length));
-            patience.read(&segment.file, written.start..end).map(Some)
+            patience.read(file, written.start..end).map(Some)
         }
         _ => Ok(None),
     }

@@ -76,6 +76,7 @@ impl Store {
             view: RwLock::new(Arc::new(view)),
             synced_index: index.into(),
             halted: false.into(),
+            survey_from: 0.into(),
             hints: (0..HINT_COUNT).map(|_| 0.into()).collect(),
             disk,
         })
@@ -96,6 +97,17 @@ fn create_log(disk: &dyn Disk, log: LogId) -> Result<String, StoreError> {
     Ok(segment_name(0))
 }
 
+/// After a failed sync, Linux keeps the data readable but no longer dirty. A second sync would
+/// report success without saving it, unless it is written again.
+fn write_again(file: &NamedFile, from: u64) -> Result<(), StoreError> {
+    const PIECE_BYTES: u64 = 1 << 20;
+    let size = file.size()?;
+    let mut pieces = (from..size).step_by(PIECE_BYTES as usize);
+    pieces.try_for_each(|start| {
+        file.write_at(&file.read(start..size.min(start + PIECE_BYTES))?, start)
+    })
+}
+
 struct Recovery<'a> {
     directory: Directory<'a>,
     log: LogId,
@@ -114,6 +126,12 @@ impl Recovery<'_> {
             let header = match read_header(&file)? {
                 Ok(header) if header.log != self.log || *name != segment_name(header.index) => {
                     return Err(file.damaged(0, "it belongs to another log, or was renamed"));
+                }
+                // A compaction has replaced it, and was cut short before it could remove it.
+                Ok(header) if header.index < self.next.index => {
+                    self.directory.sync()?;
+                    self.directory.remove(name)?;
+                    continue;
                 }
                 // Retention removes only what the checkpoints cover.
                 Ok(header)
@@ -173,9 +191,9 @@ impl Recovery<'_> {
             .iter()
             .find_map(|run| Some((run.clone(), run.summary_of(header.index)?.clone())));
         let mut rows = Rows::default();
-        let Scanned { summary, stopped_by } = match &indexed {
+        let Scanned { summary, stopped_by, unproven_offset } = match &indexed {
             Some((_, summary)) if summary.end <= replay_from => {
-                Scanned { summary: summary.clone(), stopped_by: None }
+                Scanned { summary: summary.clone(), stopped_by: None, unproven_offset: 0 }
             }
             _ => scan(&file, header, |entry_header, entry| {
                 if indexed.is_none() {
@@ -209,6 +227,9 @@ impl Recovery<'_> {
             return Ok(None);
         }
         // A killed process leaves writes in the page cache, which are about to be served as safe.
+        if position >= self.known_synced() {
+            write_again(&segment.file, unproven_offset)?;
+        }
         segment.file.sync()?;
         let index = Fresh::new(segment, rows);
         self.view.segments.push(index.segment.clone());

@@ -1,5 +1,7 @@
 //! Reads a segment from its start, verifying all of it.
 
+use std::collections::VecDeque;
+
 use crate::StoreError;
 use crate::disk::NamedFile;
 use crate::format::{
@@ -15,6 +17,8 @@ pub struct Scanned {
     pub summary: Summary,
     /// `None` if the segment is whole and closed.
     pub stopped_by: Option<&'static str>,
+    /// No batch in the file vouches that the bytes from this offset on were synced.
+    pub unproven_offset: u64,
 }
 
 pub fn read_header(file: &NamedFile) -> Result<Result<FileHeader, Flaw>, StoreError> {
@@ -30,22 +34,27 @@ pub fn scan(
 ) -> Result<Scanned, StoreError> {
     let mut window = Window::new(file)?;
     let mut summary = Summary::empty(header);
+    // The index and the offset of each batch that no later one has marked as synced.
+    let mut unproven = VecDeque::from([(header.index, 0)]);
     let flaw = loop {
         let offset = summary.end_offset;
         let batch = match BatchHeader::decode(window.at(offset, BATCH_HEADER_BYTES)?, header.log) {
-            Ok(batch) if batch.index == summary.end_index && batch.position >= summary.end => batch,
-            Ok(_) => break Flaw::Corrupt("a batch is out of sequence"),
-            Err(flaw) => break flaw,
+            Ok(batch) if follows(&batch, &summary) => batch,
+            Ok(_) => break Some(Flaw::Corrupt("a batch is out of sequence")),
+            Err(flaw) => break Some(flaw),
         };
+        unproven.push_back((batch.index, offset));
+        while unproven.pop_front_if(|(index, _)| *index < batch.synced_index).is_some() {}
         if batch.kind == BatchKind::SegmentEnd {
-            return Ok(Scanned { summary, stopped_by: None });
+            summary.note_batch(&batch);
+            break None;
         }
         let bytes = window.at(offset + BATCH_HEADER_BYTES as u64, batch.entry_bytes as usize)?;
         if bytes.len() < batch.entry_bytes as usize {
-            break Flaw::Corrupt("the file ends early");
+            break Some(Flaw::Corrupt("the file ends early"));
         }
         match Entry::decode_all(bytes, Some(header.log)).collect::<Result<Vec<_>, _>>() {
-            Err(flaw) => break flaw,
+            Err(flaw) => break Some(flaw),
             Ok(entries) => {
                 summary.note_batch(&batch);
                 for (entry_header, entry) in &entries {
@@ -55,10 +64,23 @@ pub fn scan(
             }
         }
     };
-    match flaw {
-        Flaw::Corrupt(reason) => Ok(Scanned { summary, stopped_by: Some(reason) }),
-        Flaw::Unknown(what) => Err(file.unknown(what)),
-    }
+    let stopped_by = match flaw {
+        None => None,
+        Some(Flaw::Corrupt(reason)) => Some(reason),
+        Some(Flaw::Unknown(what)) => return Err(file.unknown(what)),
+    };
+    Ok(Scanned {
+        summary,
+        stopped_by,
+        unproven_offset: unproven.front().map_or(0, |batch| batch.1),
+    })
+}
+
+fn follows(batch: &BatchHeader, summary: &Summary) -> bool {
+    // The end of a compacted segment stands for all the batches that it replaces.
+    let is_next = batch.index == summary.end_index
+        || batch.kind == BatchKind::SegmentEnd && batch.index > summary.end_index;
+    is_next && batch.position >= summary.end
 }
 
 /// What the bytes of a file hold from some offset on, past where a scan stopped.

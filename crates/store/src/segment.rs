@@ -6,9 +6,14 @@ use minicbor::{Decode, Encode};
 use parking_lot::RwLock;
 
 use crate::disk::NamedFile;
-use crate::format::{BatchHeader, Entry, FILE_HEADER_BYTES, FileHeader, Placement};
-use crate::{Millis, Position};
+use crate::format::{
+    BATCH_HEADER_BYTES, BatchHeader, BatchKind, ENTRY_HEADER_BYTES, Entry, EntryHeader,
+    FILE_HEADER_BYTES, FileHeader, Placement,
+};
+use crate::scan::scan;
+use crate::{LogId, Millis, Position, StoreError, TimerKey};
 
+const CANCELLATION_BYTES: u64 = ENTRY_HEADER_BYTES as u64 + 20;
 pub const SEGMENT_SUFFIX: &str = ".segment";
 
 /// Segments are named for their first batch.
@@ -27,25 +32,39 @@ pub struct Segment {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub struct Summary {
     #[n(0)]
-    pub(crate) first_index: u64,
+    pub first_index: u64,
     #[n(1)]
-    pub(crate) end_index: u64,
+    pub end_index: u64,
     #[n(2)]
     pub start: Position,
     #[n(3)]
     pub end: Position,
     /// Where the next batch goes in the file.
     #[n(4)]
-    pub(crate) end_offset: u64,
+    pub end_offset: u64,
     /// Pairs of a position and its file offset, from which the two run in step until the next pair.
     #[n(5)]
     extents: Vec<(Position, u64)>,
     /// The least and the greatest store time.
     #[n(6)]
-    pub(crate) times: Option<(Millis, Millis)>,
-    /// The last time at which a timer or a cancellation here matters.
+    pub times: Option<(Millis, Millis)>,
+    /// The last due time of a timer or a cancellation here.
     #[n(7)]
     pub latest_due: Option<Millis>,
+    /// For each lane with cancellations here: the last of them to matter, and the bytes of all.
+    #[n(8)]
+    pub cancellations: Vec<(TimerKey, u64)>,
+    /// Its batches are sparse. An extent is then a batch, in which positions skip.
+    #[n(9)]
+    pub is_sparse: bool,
+}
+
+/// Where to look for a position.
+pub enum Place {
+    /// From the position itself to the next skip, as file offsets.
+    Dense(Range<u64>),
+    /// The entries of a sparse batch, and the position at which the next batch takes over.
+    Sparse(Range<u64>, Position),
 }
 
 impl Segment {
@@ -57,10 +76,30 @@ impl Segment {
             summary: RwLock::new(summary),
         }
     }
+
+    pub fn bytes(&self) -> u64 {
+        self.summary.read().end_offset
+    }
+
+    /// Scans a segment that is known to be closed, so that any flaw is damage.
+    pub fn scan_closed(
+        &self,
+        log: LogId,
+        visit: impl FnMut(&EntryHeader, &Entry) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let scanned = scan(
+            &self.file,
+            &FileHeader { log, index: self.first_index, position: self.start },
+            visit,
+        )?;
+        scanned
+            .stopped_by
+            .map_or(Ok(()), |reason| Err(self.file.damaged(scanned.summary.end_offset, reason)))
+    }
 }
 
 impl Summary {
-    pub(crate) fn empty(header: &FileHeader) -> Self {
+    pub fn empty(header: &FileHeader) -> Self {
         let end_offset = FILE_HEADER_BYTES as u64;
         Self {
             first_index: header.index,
@@ -73,17 +112,24 @@ impl Summary {
         }
     }
 
-    pub(crate) fn note_batch(&mut self, header: &BatchHeader) {
-        if header.position != self.end {
+    pub fn note_batch(&mut self, header: &BatchHeader) {
+        if header.kind == BatchKind::SegmentEnd {
+            (self.end_index, self.end) = (header.index, header.position);
+            return;
+        }
+        self.is_sparse = header.kind == BatchKind::Sparse;
+        if self.is_sparse || header.position != self.end {
             self.extents.push((header.position, self.end_offset));
         }
-        self.end_index = header.index + 1;
-        self.end = header.position + header.total_bytes();
+        (self.end_index, self.end) = match self.is_sparse {
+            true => (header.index, header.position + 1),
+            false => (header.index + 1, header.position + header.total_bytes()),
+        };
         self.end_offset += header.total_bytes();
     }
 
     #[inline]
-    pub(crate) fn note_entry(&mut self, entry: &Entry) {
+    pub fn note_entry(&mut self, entry: &Entry) {
         match entry {
             Entry::Message(message) => {
                 let time = message.store_time;
@@ -93,17 +139,28 @@ impl Summary {
                     self.latest_due = self.latest_due.max(Some(due));
                 }
             }
-            Entry::Cancellation(timer) => self.latest_due = self.latest_due.max(Some(timer.due)),
+            Entry::Cancellation(timer) => {
+                self.latest_due = self.latest_due.max(Some(timer.due));
+                match self.cancellations.iter_mut().find(|(last, _)| last.lane == timer.lane) {
+                    Some((last, bytes)) => {
+                        (*last, *bytes) = (*timer.max(last), *bytes + CANCELLATION_BYTES)
+                    }
+                    None => self.cancellations.push((*timer, CANCELLATION_BYTES)),
+                }
+            }
             Entry::Change(_) => {}
         }
     }
 
-    /// The written bytes from `position` up to the next skip, as file offsets.
-    pub(crate) fn locate(&self, position: Position) -> Option<Range<u64>> {
+    pub fn locate(&self, position: Position) -> Option<Place> {
         let next = self.extents.partition_point(|extent| extent.0 <= position);
-        let (extent_position, extent_offset) = self.extents.get(next.checked_sub(1)?)?;
-        let end = self.extents.get(next).map_or(self.end_offset, |extent| extent.1);
+        let (extent_position, extent_offset) = *self.extents.get(next.checked_sub(1)?)?;
+        let (until, end) = self.extents.get(next).copied().unwrap_or((self.end, self.end_offset));
+        if self.is_sparse {
+            let start = extent_offset + BATCH_HEADER_BYTES as u64;
+            return (start < end && position < until).then_some(Place::Sparse(start..end, until));
+        }
         let start = extent_offset.checked_add(position - extent_position)?;
-        (start < end).then_some(start..end)
+        (start < end).then_some(Place::Dense(start..end))
     }
 }

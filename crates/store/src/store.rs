@@ -6,7 +6,7 @@ use parking_lot::{Mutex, RwLock};
 use crate::append::{Head, Unsynced};
 use crate::checkpoint::Checkpoints;
 use crate::disk::{Directory, Disk, Folder, io_error};
-use crate::index::Part;
+use crate::index::{Part, Run};
 use crate::segment::Segment;
 use crate::{LogId, Position, StoreError};
 
@@ -44,6 +44,8 @@ pub struct Store {
     /// Every batch below this index is synced.
     pub(crate) synced_index: AtomicU64,
     pub(crate) halted: AtomicBool,
+    /// Where the next search for free space begins.
+    pub(crate) survey_from: AtomicU64,
     /// For a stretch of a queue, picked by hash: the start of the index part that last served it.
     pub(crate) hints: Box<[AtomicU64]>,
 }
@@ -56,6 +58,19 @@ pub(crate) struct View {
 }
 
 impl View {
+    pub fn runs(&self) -> impl Iterator<Item = &Arc<Run>> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Run(run) => Some(run),
+            Part::Fresh(_) => None,
+        })
+    }
+
+    pub fn segments_of(&self, run: &Run) -> &[Arc<Segment>] {
+        let first_from =
+            |position| self.segments.partition_point(|segment| segment.start < position);
+        &self.segments[first_from(run.start())..first_from(run.end())]
+    }
+
     pub fn segment_at(&self, position: Position) -> Option<&Arc<Segment>> {
         let next = self.segments.partition_point(|segment| segment.start <= position);
         self.segments.get(next.checked_sub(1)?)

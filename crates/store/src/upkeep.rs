@@ -1,13 +1,10 @@
-//! Slow work beside the write path. One thread at a time does it.
+//! Keeps the index small in memory and few in files. One thread at a time does this, or reclaims.
 
 use std::sync::Arc;
 
 use crate::disk::Folder;
-use crate::format::FileHeader;
 use crate::index::{Fresh, Part, Rows, Run};
-use crate::scan::scan;
-use crate::segment::{Segment, segment_name};
-use crate::{Millis, Position, Store, StoreError, Summary};
+use crate::{Position, Store, StoreError};
 
 /// This many runs of one size become one,
 const MERGE_WIDTH: usize = 8;
@@ -57,7 +54,8 @@ impl Store {
             });
             let runs: Vec<_> = runs.collect::<Option<_>>()?;
             let size = runs[0].segment_count();
-            let is_even = runs.iter().all(|run| run.segment_count() == size);
+            // Compacted segments come and go by themselves, and take their runs with them.
+            let is_even = runs.iter().all(|run| run.segment_count() == size && !run.is_sparse());
             (is_even && size * MERGE_WIDTH <= RUN_SEGMENTS_MAX).then_some(runs)
         });
         let Some(runs) = mergeable else { return Ok(false) };
@@ -75,17 +73,12 @@ impl Store {
         tracing::warn!(file = damaged.name, "rebuilding a damaged index file");
         let directory = self.directory(Folder::Index);
         let mut runs = Vec::new();
-        for segment in self.view().segments.iter().filter(|segment| covers(damaged, segment)) {
-            let header =
-                FileHeader { log: self.log, index: segment.first_index, position: segment.start };
+        for segment in self.view().segments_of(damaged) {
             let mut rows = Rows::default();
-            let scanned = scan(&segment.file, &header, |entry_header, entry| {
+            segment.scan_closed(self.log, |entry_header, entry| {
                 rows.add(entry_header, entry);
                 Ok(())
             })?;
-            if let Some(reason) = scanned.stopped_by {
-                return Err(segment.file.damaged(scanned.summary.end_offset, reason));
-            }
             runs.push(Run::seal(
                 directory,
                 self.log,
@@ -99,60 +92,10 @@ impl Store {
         Ok(())
     }
 
-    fn replace_parts(&self, start: Position, count: usize, runs: Vec<Arc<Run>>) {
+    pub(crate) fn replace_parts(&self, start: Position, count: usize, runs: Vec<Arc<Run>>) {
         self.change_view(|view| {
             let first = view.parts.partition_point(|part| part.start() < start);
             view.parts.splice(first..first + count, runs.into_iter().map(Part::Run));
         });
     }
-
-    /// Where the closed segments end whose messages were all stored before `time`.
-    pub fn end_of_older_than(&self, time: Millis) -> Position {
-        let view = self.view();
-        let closed = &view.segments[..view.segments.len() - 1];
-        let summaries = closed.iter().map(|segment| segment.summary.read());
-        let old =
-            summaries.take_while(|summary| summary.times.is_none_or(|(_, newest)| newest < time));
-        old.map(|summary| summary.end).last().unwrap_or(0)
-    }
-
-    /// Deletes the closed segments that are dead and that neither checkpoint would replay. What
-    /// makes a segment dead must be committed. Returns how many were deleted.
-    pub fn reclaim(&self, is_dead: impl Fn(&Summary) -> bool) -> Result<usize, StoreError> {
-        let replayed_from = self.checkpoints.lock().fallback();
-        let view = self.view();
-        let is_sealed = |segment: &Segment| {
-            view.parts.iter().any(|part| matches!(part, Part::Run(run) if covers(run, segment)))
-        };
-        let dead: Vec<_> = (view.segments.iter())
-            .filter(|segment| {
-                let summary = segment.summary.read().clone();
-                summary.end <= replayed_from && is_dead(&summary) && is_sealed(segment)
-            })
-            .collect();
-        if dead.is_empty() {
-            return Ok(0);
-        }
-        self.sync()?;
-        for segment in &dead {
-            self.directory(Folder::Log).remove(&segment_name(segment.first_index))?;
-            self.change_view(|view| view.segments.retain(|kept| !Arc::ptr_eq(kept, segment)));
-        }
-        self.directory(Folder::Log).sync()?;
-
-        let view = self.view();
-        for part in &view.parts {
-            if let Part::Run(run) = part
-                && !view.segments.iter().any(|segment| covers(run, segment))
-            {
-                self.replace_parts(run.start(), 1, Vec::new());
-                self.directory(Folder::Index).remove(&run.name)?;
-            }
-        }
-        Ok(dead.len())
-    }
-}
-
-fn covers(run: &Run, segment: &Segment) -> bool {
-    (run.start()..run.end()).contains(&segment.start)
 }

@@ -21,7 +21,7 @@ pub(crate) enum Change {
     /// A producer answered a check with "unknown".
     #[n(7)] Checked { #[n(0)] half: Position },
     #[n(8)] Parked { #[n(0)] half: Position },
-    #[n(9)] Expired { #[n(0)] through: Position, #[n(1)] min_offsets: BTreeMap<QueueKey, u64> },
+    #[n(9)] Expired { #[n(0)] min_offsets: BTreeMap<QueueKey, u64> },
 }
 
 #[derive(Encode, Decode)]

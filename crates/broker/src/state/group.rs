@@ -80,6 +80,9 @@ pub(crate) struct Group {
     pub pop_modes: BTreeMap<String, PopMode>,
     #[n(4)]
     pub progress: BTreeMap<QueueKey, Progress>,
+    /// How many messages have expired that the group had not consumed.
+    #[n(5)]
+    pub expired_unconsumed: u64,
 }
 
 /// A group's place in one queue.
@@ -153,10 +156,12 @@ impl Leases {
         Some(lease)
     }
 
-    pub fn remove_below(&mut self, offset: u64) {
-        while let Some((&first, _)) = self.by_offset.range(..offset).next() {
-            self.remove(first);
-        }
+    /// Returns how many there were.
+    pub fn remove_below(&mut self, offset: u64) -> u64 {
+        let below = self.by_offset.extract_if(..offset, |_, _| true);
+        below
+            .map(|(offset, lease)| u64::from(self.by_deadline.remove(&(lease.deadline, offset))))
+            .sum()
     }
 
     pub fn rebuild_index(&mut self) {

@@ -21,9 +21,11 @@ pub struct TopicSettings {
     pub ordered: bool,
     #[n(5)]
     pub attributes: BTreeMap<String, String>,
-    /// What the attributes ask for. Whoever decides a change works it out.
+    /// This and the next are what the attributes ask for. Whoever decides a change works them out.
     #[n(6)]
     pub(crate) deduplication: Option<Window>,
+    #[n(7)]
+    pub(crate) retention: Option<Millis>,
 }
 
 impl TopicSettings {

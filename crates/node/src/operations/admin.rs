@@ -64,6 +64,11 @@ impl Node {
         self.decide(|broker, _| broker.progress(group, topic))
     }
 
+    /// How many messages have ever expired before the group consumed them.
+    pub fn expired_unconsumed(&self, group: &str) -> u64 {
+        self.inspect(|broker| broker.expired_unconsumed(group))
+    }
+
     /// No mode means pull. Running members ask for their assignments again at once.
     pub async fn set_pop_mode(
         &self,

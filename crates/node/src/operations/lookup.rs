@@ -103,18 +103,23 @@ impl Node {
         times: RangeInclusive<Millis>,
         limit: usize,
     ) -> Result<Vec<u8>, Error> {
-        let (id, kept_from) =
-            self.inspect(|broker| broker.topic_id(topic).map(|id| (id, broker.expired_through())))?;
-        let visible = kept_from..self.watermark.committed();
+        let (id, ranges) =
+            (self.inspect(|broker| broker.topic_id(topic))?, self.queue_ranges(topic)?);
+        let is_visible = move |message: &Message| {
+            let range = ranges
+                .get(message.queue.queue as usize)
+                .filter(|range| range.queue == message.queue);
+            matches!((range, message.placement), (Some(range), Placement::Queued { offset }) if (range.min..range.end).contains(&offset))
+        };
         let (topic, key, store_host) = (topic.to_owned(), key.to_owned(), caller.store_host);
         let find = move |store: &Store| {
             let mut records = Vec::new();
             for position in
                 store.find_key(KeySpace::Queued, id, &key, times, limit.min(FOUND_MESSAGES_MAX))?
             {
-                if visible.contains(&position) && records.len() < FOUND_BYTES_MAX {
+                if records.len() < FOUND_BYTES_MAX {
                     store.message_at(position, Patience::Blocking, |message| {
-                        if message.queue.topic == id && has_key(message, &key) {
+                        if is_visible(message) && has_key(message, &key) {
                             record(&topic, store_host, position, message).encode(&mut records);
                         }
                     })?;

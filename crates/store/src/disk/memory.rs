@@ -1,11 +1,10 @@
-//! A disk for tests, which keeps only what was synced for certain when its power is cut.
+//! A disk for tests, which fails on demand and keeps for certain only what was synced.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
@@ -14,103 +13,126 @@ use super::{Disk, File, Folder};
 /// The unit that reaches the medium whole or not at all.
 const SECTOR_BYTES: usize = 512;
 
+/// What goes wrong with a write, sync, rename or removal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// It fails, and so does every one after it.
+    PowerCut,
+    /// It alone fails. A write gets half way. A sync forgets what it had to write, as Linux does:
+    /// the data stays readable, and no later sync saves it.
+    Once(io::ErrorKind),
+}
+
+/// A sync that reports success and does nothing, to show that a test would miss the real one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SkippedSync {
+    Files(Folder),
+    Names(Folder),
+}
+
+#[derive(Default)]
+struct Conditions {
+    /// With the number of changes that still succeed before it.
+    fault: Option<(u32, Fault)>,
+    skipped_sync: Option<SkippedSync>,
+    free_bytes: Option<u64>,
+}
+
+impl Conditions {
+    fn attempt(&mut self) -> io::Result<()> {
+        match &mut self.fault {
+            None => {}
+            Some((0, Fault::PowerCut)) => return Err(io::Error::other("the power is off")),
+            &mut Some((0, Fault::Once(kind))) => {
+                self.fault = None;
+                return Err(kind.into());
+            }
+            Some((changes, _)) => *changes -= 1,
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone, Default)]
-struct Versions<T> {
-    current: T,
-    synced: T,
+struct Content {
+    cached: Vec<u8>,
+    stored: Vec<u8>,
+    dirty_sectors: BTreeSet<usize>,
 }
 
-type Content = Arc<Mutex<Versions<Vec<u8>>>>;
-type Names = BTreeMap<(Folder, String), Content>;
+impl Content {
+    /// Writes out the sectors that `is_written` picks.
+    fn write_back(&mut self, mut is_written: impl FnMut() -> bool) {
+        for start in
+            std::mem::take(&mut self.dirty_sectors).into_iter().map(|sector| sector * SECTOR_BYTES)
+        {
+            let end = (start + SECTOR_BYTES).min(self.cached.len()).min(self.stored.len());
+            if start < end && is_written() {
+                self.stored[start..end].copy_from_slice(&self.cached[start..end]);
+            }
+        }
+    }
+}
 
+fn resize(bytes: &mut Vec<u8>, length: usize) {
+    bytes.truncate(length);
+    // Far faster than `resize` in an unoptimised build.
+    bytes.append(&mut vec![0; length - bytes.len()]);
+}
+
+type Names = BTreeMap<(Folder, String), Arc<Mutex<Content>>>;
+
+#[derive(Default)]
 pub struct MemoryDisk {
-    names: Mutex<Versions<Names>>,
-    power: Power,
-    free_bytes: AtomicU64,
-}
-
-/// How many more changes succeed.
-#[derive(Clone)]
-struct Power(Arc<AtomicI64>);
-
-impl Power {
-    fn spend(&self) -> io::Result<()> {
-        match self.0.fetch_sub(1, Ordering::Relaxed) {
-            1.. => Ok(()),
-            _ => Err(io::Error::other("the power is off")),
-        }
-    }
-}
-
-impl Default for MemoryDisk {
-    fn default() -> Self {
-        Self {
-            names: Mutex::default(),
-            power: Power(Arc::new(i64::MAX.into())),
-            free_bytes: u64::MAX.into(),
-        }
-    }
+    names: Mutex<Names>,
+    synced_names: Mutex<Names>,
+    conditions: Arc<Mutex<Conditions>>,
 }
 
 impl MemoryDisk {
-    /// Lets this many more writes, syncs, renames and removals succeed, and fails all after them.
-    pub fn fail_after(&self, changes: u32) {
-        self.power.0.store(changes.into(), Ordering::Relaxed);
+    /// Lets this many more changes succeed before the fault. `None` ends any fault.
+    pub fn plan(&self, fault: Option<(u32, Fault)>) {
+        self.conditions.lock().fault = fault;
+    }
+
+    pub fn skip(&self, sync: SkippedSync) {
+        self.conditions.lock().skipped_sync = Some(sync);
     }
 
     pub fn set_free_bytes(&self, bytes: u64) {
-        self.free_bytes.store(bytes, Ordering::Relaxed);
+        self.conditions.lock().free_bytes = Some(bytes);
     }
 
     /// Cuts the power, and returns the disk as the next boot finds it: each name, size and sector
     /// that was not synced is either old or new.
     pub fn reboot(&self, random: &mut fastrand::Rng) -> Self {
-        self.fail_after(0);
-        let names = self.names.lock();
+        self.plan(Some((0, Fault::PowerCut)));
+        let (names, synced_names) = (self.names.lock(), self.synced_names.lock());
         let mut survivors = Names::new();
-        let mut all: Vec<_> = names.current.keys().chain(names.synced.keys()).collect();
-        all.sort();
-        all.dedup();
-        for name in all {
-            let version = if random.bool() { &names.current } else { &names.synced };
-            if let Some(content) = version.get(name) {
-                let bytes = tear(&content.lock(), random);
-                let content = Versions { current: bytes.clone(), synced: bytes };
-                survivors.insert(name.clone(), Arc::new(Mutex::new(content)));
+        for name in names.keys().chain(synced_names.keys()).collect::<BTreeSet<_>>() {
+            let version = if random.bool() { &names } else { &synced_names };
+            let Some(mut content) = version.get(name).map(|content| content.lock().clone()) else {
+                continue;
+            };
+            if random.bool() {
+                resize(&mut content.stored, content.cached.len());
             }
+            let survival_percent = [0, 50, 95, 100][random.usize(..4)];
+            content.write_back(|| random.u8(..100) < survival_percent);
+            content.cached.clone_from(&content.stored);
+            survivors.insert(name.clone(), Arc::new(Mutex::new(content)));
         }
-        let names = Mutex::new(Versions { current: survivors.clone(), synced: survivors });
-        Self { names, ..Self::default() }
+        Self { names: survivors.clone().into(), synced_names: survivors.into(), ..Self::default() }
     }
 
-    fn file(&self, content: Content) -> Box<dyn File> {
-        Box::new(MemoryFile { content, power: self.power.clone() })
+    fn file(&self, folder: Folder, content: Arc<Mutex<Content>>) -> Box<dyn File> {
+        Box::new(MemoryFile { folder, content, conditions: self.conditions.clone() })
     }
 
-    fn take(&self, folder: Folder, name: &str) -> io::Result<Content> {
-        self.power.spend()?;
-        self.names
-            .lock()
-            .current
-            .remove(&(folder, name.into()))
-            .ok_or(io::ErrorKind::NotFound.into())
+    fn take(&self, folder: Folder, name: &str) -> io::Result<Arc<Mutex<Content>>> {
+        self.conditions.lock().attempt()?;
+        self.names.lock().remove(&(folder, name.into())).ok_or(io::ErrorKind::NotFound.into())
     }
-}
-
-fn tear(content: &Versions<Vec<u8>>, random: &mut fastrand::Rng) -> Vec<u8> {
-    let Versions { current, synced } = content;
-    let mut bytes = synced.clone();
-    if random.bool() {
-        bytes.resize(current.len(), 0);
-    }
-    let survival_percent = [0, 50, 95, 100][random.usize(..4)];
-    for (old, new) in bytes.chunks_mut(SECTOR_BYTES).zip(current.chunks(SECTOR_BYTES)) {
-        let length = old.len().min(new.len());
-        if old[..length] != new[..length] && random.u8(..100) < survival_percent {
-            old[..length].copy_from_slice(&new[..length]);
-        }
-    }
-    bytes
 }
 
 impl Disk for MemoryDisk {
@@ -119,25 +141,30 @@ impl Disk for MemoryDisk {
     }
 
     fn create(&self, folder: Folder, name: &str) -> io::Result<Box<dyn File>> {
-        self.power.spend()?;
-        let content = Content::default();
-        self.names.lock().current.insert((folder, name.into()), content.clone());
-        Ok(self.file(content))
+        self.conditions.lock().attempt()?;
+        let content = Arc::<Mutex<Content>>::default();
+        self.names.lock().insert((folder, name.into()), content.clone());
+        Ok(self.file(folder, content))
     }
 
     fn open(&self, folder: Folder, name: &str) -> io::Result<Box<dyn File>> {
-        let content = self.names.lock().current.get(&(folder, name.into())).cloned();
-        Ok(self.file(content.ok_or(io::ErrorKind::NotFound)?))
+        let content = self.names.lock().get(&(folder, name.into())).cloned();
+        Ok(self.file(folder, content.ok_or(io::ErrorKind::NotFound)?))
     }
 
     fn list(&self, folder: Folder) -> io::Result<Vec<String>> {
-        let names = self.names.lock();
-        Ok(names.current.keys().filter(|key| key.0 == folder).map(|key| key.1.clone()).collect())
+        Ok(self
+            .names
+            .lock()
+            .keys()
+            .filter(|key| key.0 == folder)
+            .map(|key| key.1.clone())
+            .collect())
     }
 
     fn rename(&self, folder: Folder, from: &str, to: &str) -> io::Result<()> {
         let content = self.take(folder, from)?;
-        self.names.lock().current.insert((folder, to.into()), content);
+        self.names.lock().insert((folder, to.into()), content);
         Ok(())
     }
 
@@ -146,15 +173,18 @@ impl Disk for MemoryDisk {
     }
 
     fn sync_folder(&self, folder: Folder) -> io::Result<()> {
-        self.power.spend()?;
-        let Versions { current, synced } = &mut *self.names.lock();
-        synced.retain(|key, _| key.0 != folder);
-        synced.extend(current.clone().into_iter().filter(|(key, _)| key.0 == folder));
+        self.conditions.lock().attempt()?;
+        if self.conditions.lock().skipped_sync != Some(SkippedSync::Names(folder)) {
+            let (names, mut synced_names) = (self.names.lock(), self.synced_names.lock());
+            synced_names.retain(|key, _| key.0 != folder);
+            let current = names.iter().filter(|(key, _)| key.0 == folder);
+            synced_names.extend(current.map(|(key, content)| (key.clone(), content.clone())));
+        }
         Ok(())
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        Ok(self.free_bytes.load(Ordering::Relaxed))
+        Ok(self.conditions.lock().free_bytes.unwrap_or(u64::MAX))
     }
 
     fn blocks(&self) -> bool {
@@ -163,44 +193,58 @@ impl Disk for MemoryDisk {
 }
 
 struct MemoryFile {
-    content: Content,
-    power: Power,
+    folder: Folder,
+    content: Arc<Mutex<Content>>,
+    conditions: Arc<Mutex<Conditions>>,
 }
 
 impl File for MemoryFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.content.lock().current.len() as u64)
+        Ok(self.content.lock().cached.len() as u64)
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let content = self.content.lock();
-        let bytes = content.current.get(offset as usize..offset as usize + buffer.len());
+        let bytes = content.cached.get(offset as usize..offset as usize + buffer.len());
         buffer.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
         Ok(())
     }
 
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.power.spend()?;
-        let current = &mut self.content.lock().current;
-        let range = offset as usize..offset as usize + bytes.len();
-        if let Some(growth) = range.end.checked_sub(current.len()) {
-            current.append(&mut vec![0; growth]);
+    fn write_at(&self, mut bytes: &[u8], offset: u64) -> io::Result<()> {
+        let mut conditions = self.conditions.lock();
+        let outcome = conditions.attempt();
+        if outcome.is_err() {
+            bytes = &bytes[..if conditions.fault.is_none() { bytes.len() / 2 } else { 0 }];
         }
-        current[range].copy_from_slice(bytes);
-        Ok(())
+        let Content { cached, dirty_sectors, .. } = &mut *self.content.lock();
+        let (start, end) = (offset as usize, offset as usize + bytes.len());
+        if start < end {
+            resize(cached, end.max(cached.len()));
+            cached[start..end].copy_from_slice(bytes);
+            dirty_sectors.extend(start / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES));
+        }
+        outcome
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.power.spend()?;
-        self.content.lock().current.truncate(size as usize);
+        self.conditions.lock().attempt()?;
+        self.content.lock().cached.truncate(size as usize);
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.power.spend()?;
-        let Versions { current, synced } = &mut *self.content.lock();
-        synced.clone_from(current);
-        Ok(())
+        let mut conditions = self.conditions.lock();
+        let outcome = conditions.attempt();
+        let content = &mut *self.content.lock();
+        match &outcome {
+            Ok(()) if conditions.skipped_sync != Some(SkippedSync::Files(self.folder)) => {
+                resize(&mut content.stored, content.cached.len());
+                content.write_back(|| true);
+            }
+            Err(_) if conditions.fault.is_none() => content.dirty_sectors.clear(),
+            _ => {}
+        }
+        outcome
     }
 
     fn cached(&self, _: Range<u64>) -> Option<&[u8]> {

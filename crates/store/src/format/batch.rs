@@ -14,7 +14,9 @@ const KEPT_BYTES_MAX: usize = 4 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BatchKind {
     Entries = 1,
-    /// Closes a segment. It belongs to the file, not to the log, and uses up no index.
+    /// Entries that outlived their own batches. Their positions skip, and it uses up no index.
+    Sparse = 2,
+    /// Closes a segment, and says where the next one starts.
     SegmentEnd = 255,
 }
 
@@ -59,6 +61,7 @@ impl BatchHeader {
         let synced_index = reader.u64()?;
         let kind = match (reader.u16()?, reader.u8()?) {
             (FORMAT_VERSION, 1) => BatchKind::Entries,
+            (FORMAT_VERSION, 2) => BatchKind::Sparse,
             (FORMAT_VERSION, 255) => BatchKind::SegmentEnd,
             _ => return Err(Flaw::Unknown("a kind of batch")),
         };

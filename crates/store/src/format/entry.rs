@@ -42,7 +42,7 @@ impl EntryHeader {
 
 impl<'a> Entry<'a> {
     #[inline]
-    pub(super) fn encode(&self, position: Position, output: &mut Vec<u8>) {
+    pub(crate) fn encode(&self, position: Position, output: &mut Vec<u8>) {
         let start = output.len();
         output.put_u64(0);
         output.put_u64(position);
@@ -64,7 +64,7 @@ impl<'a> Entry<'a> {
         (&mut output[start + 4..]).put_u32(length);
     }
 
-    pub(super) fn seal(bytes: &mut [u8], log: LogId) {
+    pub(crate) fn seal(bytes: &mut [u8], log: LogId) {
         let checksum = log.checksum(&bytes[4..]);
         bytes[..4].copy_from_slice(&checksum.to_be_bytes());
     }

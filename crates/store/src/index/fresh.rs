@@ -63,8 +63,9 @@ impl Rows {
         let store_time = message.store_time;
         let (space, user_keys) = match message.placement {
             Placement::Queued { offset } => {
-                let slot = Slot { offset, store_time, position, length, tag_hash: java_hash(tag) };
-                self.queues.entry(message.queue).or_default().push(slot);
+                let slots = self.queues.entry(message.queue).or_default();
+                let store_time = store_time.max(slots.last().map_or(0, |last| last.store_time));
+                slots.push(Slot { offset, store_time, position, length, tag_hash: java_hash(tag) });
                 self.slot_count += 1;
                 (KeySpace::Queued, user_keys)
             }

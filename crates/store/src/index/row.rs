@@ -15,6 +15,8 @@ pub type TimerRow = [u64; 4];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slot {
     pub offset: u64,
+    /// Raised to that of the message before if the clock went back. A search by time could
+    /// otherwise pass over young messages, and retention would take them.
     pub store_time: Millis,
     pub position: Position,
     pub length: u32,
@@ -48,6 +50,10 @@ impl From<&QueueRow> for Slot {
 
 pub fn queue_word(queue: QueueKey) -> u64 {
     u64::from(queue.topic.0) << 32 | u64::from(queue.queue)
+}
+
+pub fn queue_of(word: u64) -> QueueKey {
+    QueueKey { topic: TopicId((word >> 32) as u32), queue: word as u32 }
 }
 
 /// Which messages a key is looked up among.

@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use itertools::Itertools;
 use minicbor::{Decode, Encode};
 
-use super::Fresh;
+use super::row::{QueueRow, queue_of};
 use super::table::{Level, Table, TableWriter};
+use super::{Fresh, Slot, TimerSlot};
+use crate::QueueKey;
 use crate::disk::{Directory, NamedFile};
 use crate::segment::Summary;
 use crate::{LogId, Millis, Position, StoreError};
@@ -81,7 +83,9 @@ impl Run {
         let segments = runs.iter().flat_map(|run| run.footer.segments.clone()).collect();
         Self::write(directory, log, segments, |writer| {
             Ok([
-                writer.table(merged(runs.iter().map(|run| run.queues())))?,
+                writer.table(
+                    merged(runs.iter().map(|run| run.queues())).map_ok(keep_times_rising()),
+                )?,
                 writer.table(merged(runs.iter().map(|run| run.keys())))?,
                 writer.table(merged(runs.iter().map(|run| run.timers())))?,
             ])
@@ -118,6 +122,18 @@ impl Run {
 
     pub(super) fn timers(&self) -> Table<'_, 4> {
         Table { run: self, levels: &self.footer.tables[2] }
+    }
+
+    pub fn all_slots(&self) -> impl Iterator<Item = Result<(QueueKey, Slot), StoreError>> {
+        self.queues().stream().map_ok(|row| (queue_of(row[0]), Slot::from(&row)))
+    }
+
+    pub fn all_timers(&self) -> impl Iterator<Item = Result<TimerSlot, StoreError>> {
+        self.timers().stream().map_ok(|row| TimerSlot::from(&row))
+    }
+
+    pub fn is_sparse(&self) -> bool {
+        self.footer.segments.iter().any(|summary| summary.is_sparse)
     }
 
     /// Counts the segments that are gone, too.
@@ -157,6 +173,18 @@ fn merged<'a, const WORDS: usize>(
 ) -> impl Iterator<Item = Result<[u64; WORDS], StoreError>> {
     // An error sorts first, so that it ends the merge at once.
     tables.map(Table::stream).kmerge_by(|left, right| left.as_ref().ok() < right.as_ref().ok())
+}
+
+/// See [`Slot::store_time`].
+fn keep_times_rising() -> impl FnMut(QueueRow) -> QueueRow {
+    let mut previous = QueueRow::default();
+    move |mut row| {
+        if row[0] == previous[0] {
+            row[3] = row[3].max(previous[3]);
+        }
+        previous = row;
+        row
+    }
 }
 
 fn read_footer(file: &NamedFile, log: LogId) -> Option<Footer> {

@@ -84,7 +84,7 @@ fn the_older_checkpoint_stands_in_for_a_damaged_one() {
     fixture.checkpoint().unwrap();
     fixture.append(5).unwrap();
     fixture.checkpoint().unwrap();
-    assert!(fixture.store.reclaim(|_| true).unwrap() > 0);
+    assert!(fixture.reclaim(1005, &[]).unwrap() > 0);
     flip(&disk, Folder::Checkpoints, 1, 55);
     assert_eq!(Fixture::open(disk.clone(), 20_000).unwrap().count, 1005);
     flip(&disk, Folder::Checkpoints, 0, 55);

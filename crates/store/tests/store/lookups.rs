@@ -3,7 +3,7 @@ use apogee_store::disk::{Folder, LocalDisk, MemoryDisk};
 use super::*;
 
 /// Enough segments for a merged run of three levels, single runs, and rows in memory.
-fn filled(disk: Arc<dyn Disk>) -> (Fixture, Vec<Position>) {
+pub fn filled(disk: Arc<dyn Disk>) -> (Fixture, Vec<Position>) {
     let mut fixture = Fixture::open(disk, 300_000).unwrap();
     let mut positions = Vec::new();
     for _ in 0..150 {
@@ -118,23 +118,4 @@ fn timers_come_in_due_order_with_their_cancellations() {
         time = last.key.due;
     }
     assert_eq!(seen, expected);
-}
-
-#[test]
-fn retention_deletes_only_what_both_checkpoints_cover() {
-    let disk = Arc::new(MemoryDisk::default());
-    let (mut fixture, positions) = filled(disk.clone());
-    let end = fixture.store.end_of_older_than(1000 + 12_000);
-    let first_kept = positions.partition_point(|position| *position < end) as u64;
-    assert!((10_000..=12_000).contains(&first_kept));
-    fixture.checkpoint().unwrap();
-    assert_eq!(fixture.store.reclaim(|segment| segment.end <= end).unwrap(), 0);
-    fixture.append(1).unwrap();
-    fixture.checkpoint().unwrap();
-    assert!(fixture.store.reclaim(|segment| segment.end <= end).unwrap() >= 8);
-
-    let reopened = Fixture::open(disk, 300_000).unwrap();
-    assert_eq!(reopened.count, 15_001);
-    reopened.verify(first_kept, Patience::Blocking).unwrap();
-    assert_eq!(reopened.store.message_at(positions[0], Patience::Blocking, |_| ()).unwrap(), None);
 }

@@ -3,6 +3,7 @@
 mod damage;
 mod lookups;
 mod power_loss;
+mod reclaim;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -86,6 +87,29 @@ impl Fixture {
 
     fn checkpoint(&self) -> Result<(), StoreError> {
         self.store.checkpoint(self.store.end(), &self.count.to_be_bytes())
+    }
+
+    /// Frees the messages before number `first`, except those that are `undecided`.
+    fn reclaim(&self, first: u64, undecided: &[Position]) -> Result<u64, StoreError> {
+        let mins = (0..QUEUES).map(|queue| (first + QUEUES - 1 - queue) / QUEUES).collect();
+        let live = Live {
+            min_offsets: [(TOPIC, mins)].into_iter().collect(),
+            undecided: undecided.into(),
+            ..Live::default()
+        };
+        self.store.reclaim(&live, Stale { time: 1000 + first as i64, position: 0 })
+    }
+
+    fn append_half(&self) -> Result<Position, StoreError> {
+        let mut batch = Batch::starting_at(self.store.end());
+        let half =
+            Message { placement: Placement::Half { sequence: 0 }, ..message(0, "", b"half") };
+        let position = batch.push(&Entry::Message(half));
+        self.store.append(&mut batch).map(|()| position)
+    }
+
+    fn has(&self, position: Position) -> bool {
+        self.store.message_at(position, Patience::Blocking, |_| ()).unwrap().is_some()
     }
 
     /// Reads every message from number `first` on through its queue, and checks its body.

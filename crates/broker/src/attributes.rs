@@ -1,0 +1,91 @@
+//! The named settings that tools attach to topics and groups.
+
+use std::collections::BTreeMap;
+
+use apogee_store::Millis;
+
+use crate::state::Window;
+use crate::{Refusal, TopicSettings};
+
+const BYTES_MAX: usize = 4096;
+
+const RETENTION: &str = "retention";
+/// Apache's name for the retention, in hours, or -1 for the broker's.
+const RESERVE_HOURS: &str = "reserve.time";
+const DEDUPLICATION_WINDOW: &str = "dedup.window";
+const DEDUPLICATION_ENTRIES: &str = "dedup.entries";
+const DEDUPLICATION_ENTRIES_DEFAULT: u32 = 100_000;
+const DEDUPLICATION_ENTRIES_MAX: u32 = 5_000_000;
+
+/// `+name` or `name` sets an attribute, and `-name` removes it.
+pub fn change_attributes(
+    mut attributes: BTreeMap<String, String>,
+    changes: &BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>, Refusal> {
+    for (change, value) in changes {
+        match change.strip_prefix('-') {
+            Some(name) => attributes.remove(name),
+            None => attributes.insert(change.trim_start_matches('+').into(), value.clone()),
+        };
+    }
+    let bytes = attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
+    Refusal::check_limit(bytes, BYTES_MAX, "bytes of attributes")?;
+    Ok(attributes)
+}
+
+/// Works out what a topic's attributes ask for, and refuses any that would have no effect.
+pub fn interpret(settings: &mut TopicSettings) -> Result<(), Refusal> {
+    let (mut retention, mut window, mut entries) = (None, None, None);
+    for (name, value) in &settings.attributes {
+        let invalid = |expected: &str| {
+            Refusal::Invalid(format!("topic attribute {name:?} is {value:?}, but {expected}"))
+        };
+        let duration = || {
+            let parsed = humantime::parse_duration(value).ok();
+            let millis = parsed.and_then(|parsed| Millis::try_from(parsed.as_millis()).ok());
+            millis
+                .filter(|millis| *millis >= 1000)
+                .ok_or_else(|| invalid("must be 1s or more, such as 10m or 7d"))
+        };
+        match (name.as_str(), value.as_str()) {
+            (RESERVE_HOURS, "-1")
+            | (
+                "message.type",
+                "UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION" | "MIXED",
+            )
+            | ("queue.type", "SimpleCQ")
+            | ("cleanup.policy", "DELETE") => {}
+            (RETENTION | RESERVE_HOURS, _) if retention.is_some() => {
+                return Err(invalid("reserve.time is set too"));
+            }
+            (RETENTION, _) => retention = Some(duration()?),
+            (RESERVE_HOURS, _) => {
+                let hours = value.parse::<u32>().ok().filter(|hours| *hours > 0);
+                retention = Some(
+                    Millis::from(hours.ok_or_else(|| invalid("must be a number of hours"))?)
+                        * 3_600_000,
+                );
+            }
+            (DEDUPLICATION_WINDOW, _) => window = Some(duration()?),
+            (DEDUPLICATION_ENTRIES, _) => {
+                let count = value
+                    .parse()
+                    .ok()
+                    .filter(|count| (1..=DEDUPLICATION_ENTRIES_MAX).contains(count));
+                entries = Some(count.ok_or_else(|| {
+                    invalid(&format!("must be from 1 to {DEDUPLICATION_ENTRIES_MAX}"))
+                })?);
+            }
+            _ => return Err(invalid("that is not supported")),
+        }
+    }
+    if window.is_none() && entries.is_some() {
+        return Err(Refusal::Invalid(format!(
+            "{DEDUPLICATION_ENTRIES} needs {DEDUPLICATION_WINDOW}"
+        )));
+    }
+    let entries = entries.unwrap_or(DEDUPLICATION_ENTRIES_DEFAULT);
+    (settings.retention, settings.deduplication) =
+        (retention, window.map(|duration| Window { duration, entries }));
+    Ok(())
+}

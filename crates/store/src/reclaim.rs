@@ -1,0 +1,315 @@
+//! Frees the space of what has expired. A segment with nothing alive is deleted. Segments that are
+//! mostly dead are compacted: their live entries move to a new file, and keep their positions.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use rustc_hash::FxHashMap;
+
+use crate::disk::Folder;
+use crate::format::FileHeader;
+use crate::index::{Fresh, Part, Rows, Run};
+use crate::segment::{Segment, segment_name};
+use crate::sparse::SparseWriter;
+use crate::store::View;
+use crate::{
+    Entry, Millis, Patience, Placement, Position, QueueKey, Store, StoreError, TimerKey, TopicId,
+};
+
+/// Compaction pays when less than one part in this many is alive.
+const SPARSENESS: u64 = 4;
+/// More than the framing of a compacted file, which must not look worth compacting again.
+const GAIN_BYTES_MIN: u64 = 1024;
+/// A call surveys about this many segments in vain, and the next call goes on from there.
+const FRUITLESS_SEGMENTS_MAX: usize = 64;
+
+/// What the broker still needs. It must be committed.
+#[derive(Default)]
+pub struct Live {
+    /// The least offset of each queue of each topic that exists.
+    pub min_offsets: FxHashMap<TopicId, Vec<u64>>,
+    /// The cursor of every lane, in order.
+    pub timer_cursors: Vec<TimerKey>,
+    /// Sorted.
+    pub undecided: Vec<Position>,
+}
+
+impl Live {
+    fn has_queued(&self, queue: QueueKey, offset: u64) -> bool {
+        let min =
+            self.min_offsets.get(&queue.topic).and_then(|mins| mins.get(queue.queue as usize));
+        min.is_some_and(|min| offset >= *min)
+    }
+
+    fn has_timer(&self, timer: TimerKey) -> bool {
+        self.timer_cursors.get(timer.lane as usize).is_none_or(|cursor| timer > *cursor)
+    }
+
+    fn has(&self, position: Position, entry: &Entry) -> bool {
+        match entry {
+            Entry::Message(message) => match message.placement {
+                Placement::Queued { offset } => self.has_queued(message.queue, offset),
+                Placement::Scheduled { lane, due } => {
+                    self.has_timer(TimerKey { lane, due, position })
+                }
+                Placement::Half { .. } => self.undecided.binary_search(&position).is_ok(),
+            },
+            Entry::Cancellation(timer) => self.has_timer(*timer),
+            // The checkpoints have absorbed it.
+            Entry::Change(_) => false,
+        }
+    }
+}
+
+/// Where it is worth looking for space.
+#[derive(Clone, Copy)]
+pub struct Stale {
+    /// Messages from before this time may have expired.
+    pub time: Millis,
+    /// Queued messages before this position have, and their space is needed now.
+    pub position: Position,
+}
+
+impl Store {
+    /// The size of all segments.
+    pub fn log_bytes(&self) -> u64 {
+        self.view().segments.iter().map(|segment| segment.bytes()).sum()
+    }
+
+    /// The least store time in the log.
+    pub fn oldest_time(&self) -> Option<Millis> {
+        self.view()
+            .segments
+            .iter()
+            .filter_map(|segment| Some(segment.summary.read().times?.0))
+            .min()
+    }
+
+    /// The end of the oldest segments that have to go for the rest to fit in `bytes`.
+    pub fn end_of_excess(&self, bytes: u64) -> Position {
+        let view = self.view();
+        let mut newer_bytes = 0;
+        let oldest_kept = view.segments.windows(2).rev().find(|pair| {
+            newer_bytes += pair[1].bytes();
+            newer_bytes + pair[0].bytes() > bytes
+        });
+        oldest_kept.map_or(0, |pair| pair[1].start)
+    }
+
+    /// Touches only what neither checkpoint would replay. Returns how many bytes it freed.
+    pub fn reclaim(&self, live: &Live, stale: Stale) -> Result<u64, StoreError> {
+        // What made the entries dead has to outlast them.
+        self.sync()?;
+        let replayed_from = self.checkpoints.lock().fallback();
+        let view = self.view();
+        let mut runs: Vec<_> = view.runs().filter(|run| run.start() < replayed_from).collect();
+        let resume = self.survey_from.load(Ordering::Relaxed);
+        let surveyed_last_time = runs.partition_point(|run| run.start() < resume);
+        runs.rotate_left(surveyed_last_time);
+
+        let (mut freed, mut fruitless) = (0, 0);
+        for run in runs {
+            // A neighbour's compaction may have taken it along.
+            let view = self.view();
+            let segments = view.segments_of(run);
+            let is_urgent =
+                segments.iter().any(|it| it.start < stale.position && !it.summary.read().is_sparse);
+            let is_due = segments
+                .iter()
+                .any(|it| it.summary.read().times.is_none_or(|(_, newest)| newest < stale.time));
+            let has_turn =
+                fruitless < FRUITLESS_SEGMENTS_MAX && (is_due || run.start() < stale.position);
+            if view.runs().any(|current| Arc::ptr_eq(current, run)) && (is_urgent || has_turn) {
+                let gain = self.reclaim_run(run, live, replayed_from)?;
+                freed += gain;
+                if has_turn {
+                    fruitless += if gain == 0 { run.segment_count() } else { 0 };
+                    self.survey_from.store(run.end(), Ordering::Relaxed);
+                }
+            }
+        }
+        Ok(freed)
+    }
+
+    fn reclaim_run(
+        &self,
+        run: &Arc<Run>,
+        live: &Live,
+        replayed_from: Position,
+    ) -> Result<u64, StoreError> {
+        let view = self.view();
+        let segments = view.segments_of(run);
+        let (mut freed, mut kept_bytes, mut live_bytes) = (0, 0, 0);
+        for (segment, alive) in segments.iter().zip(self.survey(run, segments, live)?) {
+            if alive == 0 && segment.summary.read().end <= replayed_from {
+                self.directory(Folder::Log).remove(&segment_name(segment.first_index))?;
+                self.change_view(|view| view.segments.retain(|other| !Arc::ptr_eq(other, segment)));
+                freed += segment.bytes();
+            } else {
+                (kept_bytes, live_bytes) = (kept_bytes + segment.bytes(), live_bytes + alive);
+            }
+        }
+        if freed > 0 {
+            self.directory(Folder::Log).sync()?;
+        }
+        if kept_bytes == 0 {
+            self.replace_parts(run.start(), 1, Vec::new());
+            self.directory(Folder::Index).remove(&run.name)?;
+        } else if run.end() <= replayed_from
+            && live_bytes * SPARSENESS < kept_bytes
+            && kept_bytes - live_bytes >= GAIN_BYTES_MIN
+            && live_bytes * 2 < self.free_bytes()?
+        {
+            freed +=
+                self.compact(&self.with_small_neighbours(&self.view(), run, live_bytes), live)?;
+        }
+        Ok(freed)
+    }
+
+    /// How many bytes are alive in each of the run's segments, going by the index.
+    fn survey(
+        &self,
+        run: &Run,
+        segments: &[Arc<Segment>],
+        live: &Live,
+    ) -> Result<Vec<u64>, StoreError> {
+        let mut live_bytes = vec![0; segments.len()];
+        let mut count = |position: Position, length: usize| {
+            if let Some(number) =
+                segments.partition_point(|segment| segment.start <= position).checked_sub(1)
+            {
+                live_bytes[number] += length as u64;
+            }
+        };
+        for row in run.all_slots() {
+            let (queue, slot) = row?;
+            if live.has_queued(queue, slot.offset) {
+                count(slot.position, slot.length as usize);
+            }
+        }
+        for timer in run.all_timers() {
+            let timer = timer?;
+            if let Some(location) = timer.location.filter(|_| live.has_timer(timer.key)) {
+                count(location.position, location.length as usize);
+            }
+        }
+        for segment in segments {
+            let summary = segment.summary.read().clone();
+            let undecided =
+                &live.undecided[live.undecided.partition_point(|half| *half < summary.start)..];
+            for half in undecided.iter().take_while(|half| **half < summary.end) {
+                let size = self.message_at(*half, Patience::Blocking, |it| {
+                    it.body.len() + it.properties.0.len()
+                });
+                count(*half, size.map_err(crate::ReadError::into_store_error)?.unwrap_or(1));
+            }
+            let cancellations =
+                summary.cancellations.iter().filter(|(timer, _)| live.has_timer(*timer));
+            cancellations.for_each(|(_, bytes)| count(summary.start, *bytes as usize));
+        }
+        Ok(live_bytes)
+    }
+
+    /// The run, after those of its compacted predecessors that are cheap to take along. Files then
+    /// stay few, and a live byte is copied only a few times.
+    fn with_small_neighbours(&self, view: &View, run: &Arc<Run>, mut bytes: u64) -> Vec<Arc<Run>> {
+        let mut group = vec![run.clone()];
+        for part in view.parts.iter().rev().filter(|part| part.start() < run.start()) {
+            let Part::Run(neighbour) = part else { break };
+            let segments = view.segments_of(neighbour);
+            let size: u64 = segments.iter().map(|segment| segment.bytes()).sum();
+            let is_small = size <= (2 * bytes).max(self.options.segment_bytes / 16)
+                && bytes + size <= self.options.segment_bytes;
+            if !is_small || !segments.iter().all(|segment| segment.summary.read().is_sparse) {
+                break;
+            }
+            bytes += size;
+            group.insert(0, neighbour.clone());
+        }
+        group
+    }
+
+    /// The old runs stay right throughout, since no position changes. Only their files must go
+    /// first, as those also say where in the old segments things were.
+    fn compact(&self, runs: &[Arc<Run>], live: &Live) -> Result<u64, StoreError> {
+        let index = self.directory(Folder::Index);
+        runs.iter().try_for_each(|run| index.remove(&run.name))?;
+        index.sync()?;
+        let view = self.view();
+        let sources: Vec<_> = runs.iter().flat_map(|run| view.segments_of(run)).cloned().collect();
+        let (mut remaining, mut sealed) = (&sources[..], Vec::<Arc<Run>>::new());
+        let mut freed: u64 = sources.iter().map(|segment| segment.bytes()).sum();
+        while !remaining.is_empty() {
+            let step = self.compact_some(remaining, live).and_then(|(output, rest)| {
+                (freed, remaining) = (freed.saturating_sub(output.segment.bytes()), rest);
+                Run::seal(index, self.log, &output)
+            });
+            match step {
+                Ok(run) => sealed.push(run),
+                // The view keeps the old runs, so nothing would know to remove the new ones when
+                // their segments are next replaced.
+                Err(error) => {
+                    let unfinished = remaining.first().map(|next| segment_name(next.first_index));
+                    self.unless_halted(|| {
+                        sealed.iter().try_for_each(|run| index.remove(&run.name))?;
+                        unfinished.map_or(Ok(()), |name| {
+                            self.directory(Folder::Log).remove_unfinished(&name)
+                        })
+                    })
+                    .unwrap_or_default();
+                    return Err(error);
+                }
+            }
+        }
+        self.replace_parts(runs[0].start(), runs.len(), sealed);
+        Ok(freed)
+    }
+
+    /// Replaces the first sources with one file, and returns the rest.
+    fn compact_some<'a>(
+        &self,
+        sources: &'a [Arc<Segment>],
+        live: &Live,
+    ) -> Result<(Arc<Fresh>, &'a [Arc<Segment>]), StoreError> {
+        let directory = self.directory(Folder::Log);
+        let header =
+            FileHeader { log: self.log, index: sources[0].first_index, position: sources[0].start };
+        let name = segment_name(header.index);
+        let mut writer = SparseWriter::new(directory.create_unfinished(&name)?, &header);
+        let (mut rows, mut taken) = (Rows::default(), 0);
+        while taken < sources.len()
+            && writer.bytes() < self.options.segment_bytes
+            && rows.count() < self.options.segment_rows
+        {
+            sources[taken].scan_closed(self.log, |entry_header, entry| {
+                if live.has(entry_header.position, entry) {
+                    rows.add(entry_header, entry);
+                    writer.push(entry_header.position, entry)?;
+                }
+                Ok(())
+            })?;
+            taken += 1;
+        }
+        let (replaced, rest) = sources.split_at(taken);
+        let last = replaced[taken - 1].summary.read().clone();
+        let (file, summary) = writer.finish(last.end_index, last.end)?;
+        file.sync()?;
+        // If the rename fails, nobody knows which file has the name.
+        let output = Fresh::new(
+            Segment::new(self.unless_halted(|| directory.finish(file, &name))?, summary),
+            rows,
+        );
+        self.change_view(|view| {
+            let first = view.segments.partition_point(|segment| segment.start < header.position);
+            view.segments.splice(first..first + taken, [output.segment.clone()]);
+        });
+        // Recovery removes those that a crash leaves behind, since the new file covers them.
+        self.unless_halted(|| {
+            replaced[1..]
+                .iter()
+                .try_for_each(|segment| directory.remove(&segment_name(segment.first_index)))?;
+            directory.sync()
+        })?;
+        Ok((output, rest))
+    }
+}

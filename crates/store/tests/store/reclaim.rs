@@ -1,0 +1,59 @@
+use apogee_store::disk::{Folder, MemoryDisk};
+
+use super::*;
+
+fn checkpoint_twice(fixture: &mut Fixture) {
+    for _ in 0..2 {
+        fixture.append(1).unwrap();
+        fixture.checkpoint().unwrap();
+    }
+}
+
+#[test]
+fn only_what_both_checkpoints_cover_is_deleted() {
+    let disk = Arc::new(MemoryDisk::default());
+    let (mut fixture, positions) = lookups::filled(disk.clone());
+    fixture.checkpoint().unwrap();
+    assert_eq!(fixture.reclaim(12_000, &[]).unwrap(), 0);
+    checkpoint_twice(&mut fixture);
+    assert!(fixture.reclaim(12_000, &[]).unwrap() > 8 * 300_000);
+
+    let reopened = Fixture::open(disk, 300_000).unwrap();
+    assert_eq!(reopened.count, 15_002);
+    reopened.verify(12_000, Patience::Blocking).unwrap();
+    assert!(!reopened.has(positions[0]));
+}
+
+#[test]
+fn survivors_are_gathered_in_few_small_files() {
+    let disk = Arc::new(MemoryDisk::default());
+    let mut fixture = Fixture::open(disk.clone(), 50_000).unwrap();
+    let mut undecided = Vec::new();
+    for _ in 0..40 {
+        undecided.push(fixture.append_half().unwrap());
+        fixture.append(500).unwrap();
+        checkpoint_twice(&mut fixture);
+        fixture.store.tidy_index().unwrap();
+        fixture.reclaim(fixture.count - 20, &undecided).unwrap();
+    }
+    assert!(fixture.store.log_bytes() < 30_000, "{} bytes", fixture.store.log_bytes());
+    assert!(disk.list(Folder::Log).unwrap().len() <= 4);
+    for fixture in [fixture, Fixture::open(disk, 50_000).unwrap()] {
+        assert!(undecided.iter().all(|half| fixture.has(*half) && !fixture.has(half + 1)));
+        fixture.verify(fixture.count - 20, Patience::Blocking).unwrap();
+    }
+}
+
+#[test]
+fn a_clock_that_went_back_hides_no_young_message() {
+    let Fixture { store, .. } = Fixture::open(Arc::new(MemoryDisk::default()), 300).unwrap();
+    for offset in 0..40 {
+        let store_time = if offset == 1 { 9000 } else { 5 };
+        let mut batch = Batch::starting_at(store.end());
+        batch.push(&Entry::Message(Message { store_time, ..message(offset * QUEUES, "", b"x") }));
+        store.append(&mut batch).unwrap();
+        store.tidy_index().unwrap();
+        let first_young = store.first_slot(queue(0), 0, Threshold::StoreTime(1000)).unwrap();
+        assert_eq!(first_young.map(|slot| slot.offset), (offset > 0).then_some(1));
+    }
+}

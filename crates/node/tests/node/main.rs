@@ -1,0 +1,7 @@
+#![cfg(test)]
+
+mod consuming;
+mod deferred;
+mod rig;
+mod simulation;
+mod storage;

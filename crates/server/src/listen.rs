@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_remoting::{Closed, Connection, Service};
+use rustix::net::sockopt::set_socket_linger;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
@@ -107,7 +108,7 @@ impl Connections {
 
     fn admit<S: Service + Unpin + 'static>(
         &self,
-        stream: TcpStream,
+        mut stream: TcpStream,
         service: impl Fn(Ends, Connection) -> S,
     ) -> io::Result<()> {
         let canonical =
@@ -119,11 +120,17 @@ impl Connections {
             return Ok(());
         };
         stream.set_nodelay(true)?;
+        // If the process is killed, its sockets are then reset. The Java 4.9 client retries at once
+        // on a reset, but after an orderly close it waits out the 30 s of its held pulls.
+        set_socket_linger(&stream, Some(Duration::ZERO))?;
         let connection = Connection::new();
-        let driver = connection.drive(stream, service(ends, connection.clone()), IDLE_TIMEOUT);
+        let (handle, service) = (connection.clone(), service(ends, connection.clone()));
         // The driver has a task to itself, so that its many wake-ups poll nothing else.
         self.tasks.spawn(async move {
-            match driver.await {
+            let closed = handle.drive(&mut stream, service, IDLE_TIMEOUT).await;
+            // A reset would discard the replies that are still on their way.
+            let _ = set_socket_linger(&stream, None);
+            match closed {
                 Closed::Protocol(error) => tracing::warn!(peer = %ends.peer, error = ?error.to_string(), "closing a connection"),
                 reason => tracing::debug!(peer = %ends.peer, %reason, "a connection ended"),
             }

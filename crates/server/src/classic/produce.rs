@@ -10,15 +10,13 @@ use apogee_protocol::header::{
     EndTransactionRequest, RecallRequest, RecallResponse, SendRequest, SendResponse,
 };
 use apogee_protocol::record::system_flag;
-use apogee_protocol::{Command, OffsetId, Properties, RecallHandle};
+use apogee_protocol::{Command, OffsetId, Properties, RecallHandle, name, property};
 use apogee_remoting::Reply;
 use futures_util::FutureExt;
 use smallvec::{SmallVec, smallvec};
 
 use super::broker::Session;
 use super::{Failure, Response, start};
-
-const REGION: &str = "DefaultRegion";
 
 type Drafts<'a> = SmallVec<[Draft<'a>; 1]>;
 
@@ -141,11 +139,7 @@ fn store(
                 topic: header.topic.into(),
                 broker_name: session.node.settings().broker_name.clone(),
                 due_time,
-                unique_key: draft
-                    .properties()
-                    .get(apogee_protocol::property::UNIQUE_KEY)
-                    .unwrap_or_default()
-                    .into(),
+                unique_key: draft.properties().get(property::UNIQUE_KEY).unwrap_or_default().into(),
             });
             (draft.unique_key, handle.map(|handle| handle.to_string()))
         }
@@ -177,7 +171,7 @@ fn receipt(
         queue_offset,
         transaction_id: unique_key,
         recall_handle,
-        region: Some(REGION),
+        region: Some(name::DEFAULT_REGION),
         trace_on: Some(true),
     })
 }

@@ -7,5 +7,6 @@
 mod calls;
 mod link;
 
+pub(crate) use calls::send_request;
 pub use calls::{Pulled, Sent};
 pub use link::{Call, Failure, Interceptor, Link};

@@ -48,10 +48,7 @@ impl Link {
 
     /// Apache needs the header's producer group, default topic and default queue count.
     pub fn send(&self, header: &SendRequest, body: Bytes) -> Call<Sent> {
-        let code = if header.batch { request::SEND_BATCH } else { request::SEND_COMPACT };
-        self.start(binary(code).with_header(header).with_body(body), |response| {
-            succeeded(response).map(Sent)
-        })
+        self.start(send_request(header, body), Sent::decode)
     }
 
     pub fn pull(&self, header: &PullRequest) -> Call<Pulled> {
@@ -89,6 +86,11 @@ impl Link {
     }
 }
 
+pub(crate) fn send_request(header: &SendRequest, body: Bytes) -> Command {
+    let code = if header.batch { request::SEND_BATCH } else { request::SEND_COMPACT };
+    binary(code).with_header(header).with_body(body)
+}
+
 /// The binary header costs both ends less than JSON, and every broker reads it.
 fn binary(code: i32) -> Command {
     Command { encoding: Encoding::Binary, ..Command::new(code) }
@@ -106,6 +108,10 @@ fn succeeded(response: Command) -> Result<Command, Failure> {
 pub struct Sent(Command);
 
 impl Sent {
+    pub(crate) fn decode(response: Command) -> Result<Self, Failure> {
+        succeeded(response).map(Self)
+    }
+
     pub fn header(&self) -> Result<SendResponse<'_>, DecodeError> {
         self.0.header()
     }

@@ -1,4 +1,5 @@
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
@@ -8,6 +9,7 @@ use apogee_protocol::{Command, DecodeError};
 use apogee_remoting::{CallError, Connection, NoService, PendingResponse, Service};
 use tokio::net::TcpStream;
 use tokio::sync::SetOnce;
+use tokio::time::Instant;
 
 /// As long as a broker keeps a silent connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -51,7 +53,8 @@ pub struct Link(Arc<Inner>);
 struct Inner {
     address: String,
     connection: Connection,
-    dialled: Arc<SetOnce<Result<(), Arc<io::Error>>>>,
+    /// The local address, once there is one.
+    dialled: Arc<SetOnce<Result<SocketAddr, Arc<io::Error>>>>,
     interceptor: OnceLock<Arc<dyn Interceptor>>,
 }
 
@@ -65,8 +68,13 @@ impl Link {
     /// Connects to `host:port`, for an end that only asks.
     pub async fn connect(address: &str, timeout: Duration) -> Result<Self, Failure> {
         let link = Self::open(address, timeout, NoService);
-        link.0.dialled.wait().await;
-        link.dial_failure().map_or(Ok(link), Err)
+        link.connected().await?;
+        Ok(link)
+    }
+
+    /// Waits for the connection, and returns its local address.
+    pub async fn connected(&self) -> Result<SocketAddr, Failure> {
+        self.0.dialled.wait().await.clone().map_err(|reason| self.unreachable(reason))
     }
 
     /// Starts to connect. Requests wait in order until that has succeeded.
@@ -82,8 +90,8 @@ impl Link {
         let address = address.to_owned();
         tokio::spawn(async move {
             match dial(&address, timeout).await {
-                Ok(stream) => {
-                    let _ = dialled.set(Ok(()));
+                Ok((stream, local_address)) => {
+                    let _ = dialled.set(Ok(local_address));
                     let reason = connection.drive(stream, service, IDLE_TIMEOUT).await;
                     tracing::debug!(address, %reason, "connection ended");
                 }
@@ -128,21 +136,24 @@ impl Link {
         request
     }
 
-    fn dial_failure(&self) -> Option<Failure> {
-        let reason = self.0.dialled.get()?.clone().err()?;
-        Some(Failure::Connect { address: self.0.address.clone(), reason })
+    fn unreachable(&self, reason: Arc<io::Error>) -> Failure {
+        Failure::Connect { address: self.0.address.clone(), reason }
     }
 
     /// A request that waited for a connection which never came has certainly not arrived.
     fn explain(&self, error: CallError) -> Failure {
-        self.dial_failure().unwrap_or(error.into())
+        match self.0.dialled.get() {
+            Some(Err(reason)) => self.unreachable(reason.clone()),
+            _ => error.into(),
+        }
     }
 }
 
-async fn dial(address: &str, timeout: Duration) -> io::Result<TcpStream> {
+async fn dial(address: &str, timeout: Duration) -> io::Result<(TcpStream, SocketAddr)> {
     let stream = tokio::time::timeout(timeout, TcpStream::connect(address)).await??;
     stream.set_nodelay(true)?;
-    Ok(stream)
+    let local_address = stream.local_addr()?;
+    Ok((stream, local_address))
 }
 
 /// The response to a request that is already queued. It has no time limit of its own.
@@ -155,8 +166,12 @@ pub struct Call<T> {
 }
 
 impl<T> Call<T> {
-    pub async fn within(self, timeout: Duration) -> Result<T, Failure> {
-        tokio::time::timeout(timeout, self).await.unwrap_or(Err(CallError::TimedOut.into()))
+    pub async fn within(mut self, timeout: Duration) -> Result<T, Failure> {
+        self.until(Instant::now() + timeout).await
+    }
+
+    pub(crate) async fn until(&mut self, deadline: Instant) -> Result<T, Failure> {
+        tokio::time::timeout_at(deadline, self).await.unwrap_or(Err(CallError::TimedOut.into()))
     }
 
     pub fn link(&self) -> &Link {

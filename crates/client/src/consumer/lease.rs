@@ -1,0 +1,181 @@
+//! Pops, and the leases that they yield.
+
+use std::time::Duration;
+
+use apogee_protocol::code::{request, response};
+use apogee_protocol::header::{ChangeInvisibleTimeResponse, LeaseRequest, PopRequest, PopResponse};
+use apogee_protocol::name::RETRY_PREFIX;
+use apogee_protocol::pop::Receipt;
+use apogee_protocol::{Command, DecodeError, Record, property};
+use tokio::time::Instant;
+
+use super::subscription::Subscription;
+use super::{Group, fetch};
+use crate::raw::Failure;
+use crate::{Error, Position, Queue, Received, clock, unique_key};
+
+/// Brokers refuse a pop that asks for more.
+pub(super) const POP_MESSAGES_MAX: usize = 32;
+
+/// A message that the broker hides from the rest of the group for a time.
+pub(super) struct Lease {
+    pub message: Received,
+    receipt: Receipt,
+    /// Counted from before the broker was asked, or from a held pop's answer.
+    pub expires: Instant,
+}
+
+/// Lets an ordered pop whose answer was lost be repeated, where another would wait for its leases.
+pub(super) fn new_attempt_id() -> String {
+    unique_key::generate(clock::now_millis()).as_str().to_owned()
+}
+
+impl Group {
+    /// Messages that the subscription does not want after all are acknowledged, and left out.
+    pub(super) async fn pop(
+        &self,
+        source: &Queue,
+        subscription: &Subscription,
+        count: usize,
+        wait: Duration,
+        attempt_id: &str,
+    ) -> Result<Vec<Lease>, Error> {
+        let (client, settings, filter) = (self.client(), &self.settings, &subscription.filter);
+        let link = client.master_of(source).await?;
+        let request = Command::new(request::POP).with_header(&PopRequest {
+            group: &self.wire_name,
+            topic: &client.namespace.wrap(source.topic()),
+            queue_id: source.wire_id(),
+            max_count: count as i32,
+            invisible_millis: clock::millis(settings.invisible_for),
+            poll_millis: clock::millis(wait),
+            born_time: clock::now_millis(),
+            initial_mode: (settings.start_from == Position::Latest).into(),
+            expression_type: Some(filter.expression_type()),
+            expression: Some(filter.expression()),
+            ordered: settings.orderly,
+            attempt_id: Some(attempt_id).filter(|_| settings.orderly),
+        });
+        let began = Instant::now();
+        let call = link.start(request, |response| match response.code {
+            response::SUCCESS => Ok(Some(response)),
+            response::POLLING_TIMEOUT | response::PULL_NOT_FOUND => Ok(None),
+            _ => Err(Failure::refusal(response)),
+        });
+        let Some(response) = fetch::long_poll(call, wait).await? else { return Ok(Vec::new()) };
+        let mut leases =
+            self.leases(source, &response).map_err(|error| Error::of_read(error.into()))?;
+        let unwanted: Vec<_> =
+            leases.extract_if(.., |lease| !self.wants(filter, &lease.message)).collect();
+        for lease in unwanted {
+            // If this fails, the message returns and is left out again.
+            let _ = lease.ack(self).await;
+        }
+        subscription.meter.note_pull(leases.len(), began.elapsed());
+        Ok(leases)
+    }
+
+    fn leases(&self, source: &Queue, response: &Command) -> Result<Vec<Lease>, DecodeError> {
+        let header: PopResponse = response.header()?;
+        let namespace = &self.client().namespace;
+        let (topic, expires) =
+            (namespace.wrap(source.topic()), Instant::now() + self.settings.invisible_for);
+        let (mut rest, mut leases) = (&response.body[..], Vec::new());
+        while !rest.is_empty() {
+            let record = Record::decode(&mut rest)?;
+            let receipt = receipt(&header, &record, &topic, source.broker())?;
+            let queue = source.with_wire_id(record.queue_id);
+            let mut message = Received::from_record(&record, &response.body, queue, namespace);
+            let counts = header.order_counts.unwrap_or_default();
+            let own = format!("qo{}%{}", record.queue_id, record.queue_offset);
+            let count = look_up(counts, receipt.marker, &own)
+                .or_else(|| look_up(counts, receipt.marker, &record.queue_id.to_string()));
+            message.retries = message.retries.max(count.unwrap_or(0));
+            leases.push(Lease { message, receipt, expires });
+        }
+        Ok(leases)
+    }
+}
+
+/// A record from Apache's retry topic brings its receipt. For the others, the client makes it.
+fn receipt(
+    header: &PopResponse,
+    record: &Record,
+    topic: &str,
+    broker: &str,
+) -> Result<Receipt, DecodeError> {
+    if let Some(text) =
+        record.properties.get(property::POP_RECEIPT).filter(|_| header.start_offsets.is_some())
+    {
+        return text.parse();
+    }
+    let marker = if record.topic == topic { 0 } else { 1 + u8::from(record.topic.contains('+')) };
+    let starts = header.start_offsets.unwrap_or_default();
+    Ok(Receipt {
+        start_offset: look_up(starts, marker, &record.queue_id.to_string())
+            .unwrap_or(record.queue_offset),
+        pop_time: header.pop_time,
+        invisible_millis: header.invisible_millis,
+        revive_queue_id: header.revive_queue_id,
+        marker,
+        broker_name: broker.to_owned(),
+        queue_id: record.queue_id,
+        offset: record.queue_offset,
+    })
+}
+
+/// Finds the value in a table of `marker key value`, joined by `;`.
+fn look_up<T: std::str::FromStr>(table: &str, marker: u8, key: &str) -> Option<T> {
+    let prefix = format!("{marker} {key} ");
+    table.split(';').find_map(|entry| entry.strip_prefix(&prefix)?.parse().ok())
+}
+
+impl Lease {
+    /// Leases with the same key have an order between them.
+    pub fn sequence(&self) -> (u8, i32) {
+        (self.receipt.marker, self.receipt.queue_id)
+    }
+
+    pub async fn ack(&self, group: &Group) -> Result<(), Error> {
+        self.call(group, request::ACK, None).await.map(drop)
+    }
+
+    /// Makes the message return after this long, counted from now.
+    pub async fn hide_for(&mut self, group: &Group, duration: Duration) -> Result<(), Error> {
+        let (asked, millis) = (Instant::now(), clock::millis_rounded_up(duration));
+        let response = self.call(group, request::CHANGE_INVISIBLE_TIME, Some(millis)).await?;
+        let header: ChangeInvisibleTimeResponse =
+            response.header().map_err(|error| Error::of_write(error.into()))?;
+        let receipt = &mut self.receipt;
+        receipt.start_offset = receipt.offset;
+        receipt.pop_time = header.pop_time;
+        receipt.invisible_millis = header.invisible_millis;
+        receipt.revive_queue_id = header.revive_queue_id;
+        self.expires = asked + duration;
+        Ok(())
+    }
+
+    async fn call(
+        &self,
+        group: &Group,
+        code: i32,
+        invisible_millis: Option<i64>,
+    ) -> Result<Command, Error> {
+        let (client, queue, name) = (group.client(), self.message.queue(), &group.wire_name);
+        let topic = client.namespace.wrap(queue.topic());
+        let topic = match self.receipt.marker {
+            0 => topic,
+            1 => format!("{RETRY_PREFIX}{name}_{topic}").into(),
+            _ => format!("{RETRY_PREFIX}{name}+{topic}").into(),
+        };
+        let header = LeaseRequest {
+            group: name,
+            topic: &topic,
+            queue_id: self.receipt.queue_id,
+            offset: self.receipt.offset.cast_signed(),
+            receipt: &self.receipt.to_string(),
+            invisible_millis,
+        };
+        client.write(queue, Command::new(code).with_header(&header)).await
+    }
+}

@@ -1,0 +1,67 @@
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, Queue};
+
+/// A broker's confirmation that it has stored a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub(super) id: Box<str>,
+    pub(super) offset_id: Box<str>,
+    pub(super) queue: Queue,
+    pub(super) offset: u64,
+    pub(super) recall_handle: Option<Box<RecallHandle>>,
+}
+
+impl Receipt {
+    /// The message's unique key, which consumers see as [`Received::id`](crate::Received::id).
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The id that the broker gave the message: its address and the place in its log.
+    pub fn offset_id(&self) -> &str {
+        &self.offset_id
+    }
+
+    /// The queue that the message is, or will be, in.
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// The message's place in its queue. A delayed or transactional message has none yet, and this
+    /// is then a number of the broker's own.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// For [`Producer::recall`](crate::Producer::recall), if the message waits for a time.
+    pub fn recall_handle(&self) -> Option<&RecallHandle> {
+        self.recall_handle.as_deref()
+    }
+}
+
+/// Names a delayed message. Its text can be stored and parsed again, and is the Java client's too.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RecallHandle(pub(super) apogee_protocol::RecallHandle);
+
+impl RecallHandle {
+    /// The id of the message.
+    pub fn message_id(&self) -> &str {
+        &self.0.unique_key
+    }
+}
+
+impl fmt::Display for RecallHandle {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl FromStr for RecallHandle {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        text.parse().map(Self).map_err(|error| Error::invalid(error.to_string()))
+    }
+}

@@ -1,0 +1,280 @@
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+
+use apogee_protocol::name::RETRY_PREFIX;
+use apogee_protocol::record::system_flag;
+use apogee_protocol::{OffsetId, Properties, Record, property};
+use bytes::Bytes;
+
+use crate::message::{REPLY_TYPE, TRACE_PARENT, is_system_property};
+use crate::namespace::Namespace;
+use crate::{Message, Queue, clock, compression, unique_key};
+
+pub(crate) const NO_HOST: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
+
+/// A message from a broker. Cheap to clone.
+///
+/// The body shares its memory with the other messages of its response. Copy it if you keep few
+/// messages for long.
+#[derive(Clone)]
+pub struct Received {
+    inner: Arc<Inner>,
+    /// Apart from the rest, because it grows while a message is retried in place.
+    pub(crate) retries: u32,
+}
+
+struct Inner {
+    queue: Queue,
+    offset: u64,
+    /// Set if the message came through a retry topic.
+    first_topic: Option<String>,
+    body: Bytes,
+    /// The system flag of a body that could not be unpacked, or zero.
+    packing: i32,
+    properties: Box<str>,
+    flag: i32,
+    born_time: i64,
+    born_host: SocketAddr,
+    store_time: i64,
+    location: OffsetId,
+    offset_id: OnceLock<String>,
+}
+
+impl Received {
+    /// Makes a message as if it had been received, to test a handler without a broker.
+    ///
+    /// ```
+    /// # use apogee_client::{Message, Received};
+    /// let message = Received::builder(Message::new("orders", "17").tag("paid")).retries(2).build();
+    /// assert_eq!((message.tag(), message.retries()), (Some("paid"), 2));
+    /// ```
+    pub fn builder(message: Message) -> ReceivedBuilder {
+        ReceivedBuilder { message, offset: 0, retries: 0, stored_at: SystemTime::now() }
+    }
+
+    /// `frame` is the buffer that `record` borrows from.
+    pub(crate) fn from_record(
+        record: &Record,
+        frame: &Bytes,
+        queue: Queue,
+        namespace: &Namespace,
+    ) -> Self {
+        let (mut body, mut packing) = (frame.slice_ref(record.body), 0);
+        if record.system_flag & system_flag::COMPRESSED != 0 {
+            match compression::unpack(record.body, record.system_flag) {
+                Ok(unpacked) => body = unpacked.into(),
+                Err(error) => {
+                    let offset = record.queue_offset;
+                    tracing::warn!(%queue, offset, %error, "a body cannot be decompressed");
+                    packing =
+                        record.system_flag & (system_flag::COMPRESSED | system_flag::CODEC_MASK);
+                }
+            }
+        }
+        let is_retry = queue.topic().starts_with(RETRY_PREFIX);
+        let first_topic = is_retry.then(|| record.properties.get(property::RETRY_TOPIC)).flatten();
+        let inner = Inner {
+            queue,
+            offset: record.queue_offset,
+            first_topic: first_topic.map(|topic| namespace.strip(topic)),
+            body,
+            packing,
+            properties: record.properties.0.into(),
+            flag: record.flag,
+            born_time: record.born_time,
+            born_host: record.born_host,
+            store_time: record.store_time,
+            location: OffsetId {
+                store_host: record.store_host,
+                physical_offset: record.physical_offset,
+            },
+            offset_id: OnceLock::new(),
+        };
+        Self { inner: Arc::new(inner), retries: record.reconsume_times.try_into().unwrap_or(0) }
+    }
+
+    /// The topic that the message was sent to, even if it comes as a retry.
+    pub fn topic(&self) -> &str {
+        self.inner.first_topic.as_deref().unwrap_or(self.inner.queue.topic())
+    }
+
+    /// The body, decompressed.
+    pub fn body(&self) -> &Bytes {
+        &self.inner.body
+    }
+
+    /// Whether the body is still compressed, because it is damaged or would unpack to over 64 MiB.
+    /// Such a message is delivered as it is, so that it is neither lost nor in the way.
+    pub fn is_compressed(&self) -> bool {
+        self.inner.packing != 0
+    }
+
+    /// The id that the producer gave the message. It is the same on every delivery.
+    pub fn id(&self) -> &str {
+        self.property(property::UNIQUE_KEY).unwrap_or_else(|| self.offset_id())
+    }
+
+    /// The id that the broker gave this copy of the message: its address and place in the log.
+    pub fn offset_id(&self) -> &str {
+        self.inner.offset_id.get_or_init(|| self.inner.location.to_string())
+    }
+
+    /// The tag.
+    pub fn tag(&self) -> Option<&str> {
+        self.property(property::TAGS)
+    }
+
+    /// The keys.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.property(property::KEYS).unwrap_or_default().split(' ').filter(|key| !key.is_empty())
+    }
+
+    /// The key that chose the message's queue.
+    pub fn order_key(&self) -> Option<&str> {
+        self.property(property::ORDER_KEY)
+    }
+
+    /// A property, whether the user's or RocketMQ's.
+    pub fn property(&self, name: &str) -> Option<&str> {
+        self.all_properties().get(name)
+    }
+
+    /// The user's properties.
+    pub fn properties(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.all_properties().iter().filter(|(name, _)| !is_system_property(name))
+    }
+
+    /// The sender's W3C `traceparent`.
+    pub fn trace_context(&self) -> Option<&str> {
+        self.property(TRACE_PARENT).or_else(|| self.property(property::TRACE_CONTEXT))
+    }
+
+    /// The number that the sender set with [`Message::flag`].
+    pub fn flag(&self) -> i32 {
+        self.inner.flag
+    }
+
+    /// The queue that the message was read from. For a retry, that may be a retry topic's.
+    pub fn queue(&self) -> &Queue {
+        &self.inner.queue
+    }
+
+    /// The message's place in its queue.
+    pub fn offset(&self) -> u64 {
+        self.inner.offset
+    }
+
+    /// How often handling has failed before. A delivery repeated after a crash may not be counted.
+    pub fn retries(&self) -> u32 {
+        self.retries
+    }
+
+    /// When the message was sent, by the producer's clock.
+    pub fn sent_at(&self) -> SystemTime {
+        clock::time_of(self.inner.born_time)
+    }
+
+    /// The producer's address, as the broker saw it.
+    pub fn sent_from(&self) -> SocketAddr {
+        self.inner.born_host
+    }
+
+    /// When the message was stored, by the broker's clock.
+    pub fn stored_at(&self) -> SystemTime {
+        clock::time_of(self.inner.store_time)
+    }
+
+    /// Whether the sender waits for a [`Message::reply_to`] this message.
+    pub fn expects_reply(&self) -> bool {
+        self.property(property::REPLY_TO_CLIENT).is_some()
+            && self.property(property::CORRELATION_ID).is_some()
+            && self.property(property::MESSAGE_TYPE) != Some(REPLY_TYPE)
+    }
+
+    pub(crate) fn all_properties(&self) -> Properties<'_> {
+        Properties(&self.inner.properties)
+    }
+
+    pub(crate) fn physical_offset(&self) -> u64 {
+        self.inner.location.physical_offset
+    }
+
+    pub(crate) fn packing(&self) -> i32 {
+        self.inner.packing
+    }
+
+    /// What the message counts for against a consumer's buffer.
+    pub(crate) fn bytes(&self) -> usize {
+        self.inner.body.len() + self.inner.properties.len()
+    }
+}
+
+impl fmt::Debug for Received {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Received")
+            .field("id", &self.id())
+            .field("queue", self.queue())
+            .field("offset", &self.offset())
+            .field("retries", &self.retries)
+            .field("body_bytes", &self.body().len())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Made by [`Received::builder`]. The queue is the message's, if it names one.
+#[derive(Debug)]
+#[must_use]
+pub struct ReceivedBuilder {
+    message: Message,
+    offset: u64,
+    retries: u32,
+    stored_at: SystemTime,
+}
+
+impl ReceivedBuilder {
+    /// Sets the offset, by default zero.
+    pub fn offset(mut self, offset: u64) -> Self {
+        self.offset = offset;
+        self
+    }
+
+    /// Sets the number of earlier failures, by default zero.
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.retries = retries;
+        self
+    }
+
+    /// Sets when the message was sent and stored, by default now.
+    pub fn stored_at(mut self, time: SystemTime) -> Self {
+        self.stored_at = time;
+        self
+    }
+
+    /// Makes the message.
+    pub fn build(self) -> Received {
+        let Self { mut message, offset, retries, stored_at } = self;
+        let time = clock::millis(clock::since_epoch(stored_at));
+        if message.id().is_none() {
+            message.set(property::UNIQUE_KEY, unique_key::generate(time).as_str());
+        }
+        let queue = message.queue.take();
+        let inner = Inner {
+            queue: queue.unwrap_or_else(|| Queue::new(message.topic(), "broker-a", 0)),
+            offset,
+            first_topic: None,
+            body: message.body().clone(),
+            packing: 0,
+            flag: message.flag,
+            properties: message.properties.into(),
+            born_time: time,
+            born_host: NO_HOST,
+            store_time: time,
+            location: OffsetId { store_host: NO_HOST, physical_offset: offset },
+            offset_id: OnceLock::new(),
+        };
+        Received { inner: Arc::new(inner), retries }
+    }
+}

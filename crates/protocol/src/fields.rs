@@ -1,29 +1,29 @@
 use std::fmt;
 
 /// The string pairs in a frame's header (`extFields`), in one buffer rather than a map of strings.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default)]
 pub struct Fields {
-    /// Names and values in turn, with nothing between them.
     pub(crate) text: String,
-    /// Where each name and its value end in `text`.
-    pub(crate) ends: Vec<(u32, u32)>,
+    /// Where each name starts and ends in `text`, and where its value does.
+    pub(crate) spans: Vec<[u32; 4]>,
 }
 
 impl Fields {
     pub fn with_capacity(pairs: usize, bytes: usize) -> Self {
-        Self { text: String::with_capacity(bytes), ends: Vec::with_capacity(pairs) }
+        Self { text: String::with_capacity(bytes), spans: Vec::with_capacity(pairs) }
     }
 
     /// Adds a pair. Of two pairs with one name, the later counts.
     #[inline]
     pub fn push(&mut self, name: &str, value: &str) {
+        let start = self.text.len() as u32;
         self.text.push_str(name);
-        let name_end = self.text.len() as u32;
+        let middle = self.text.len() as u32;
         self.text.push_str(value);
-        self.ends.push((name_end, self.text.len() as u32));
+        self.spans.push([start, middle, middle, self.text.len() as u32]);
     }
 
-    /// The length of all names and values together.
+    /// About how much memory the names and values take.
     pub fn text_bytes(&self) -> usize {
         self.text.len()
     }
@@ -34,15 +34,20 @@ impl Fields {
 
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        let mut start = 0;
-        self.ends.iter().map(move |&(name_end, end)| {
-            let (name_end, end) = (name_end as usize, end as usize);
-            let pair = (&self.text[start..name_end], &self.text[name_end..end]);
-            start = end;
-            pair
+        self.spans.iter().map(|span| {
+            let [name_start, name_end, start, end] = span.map(|index| index as usize);
+            (&self.text[name_start..name_end], &self.text[start..end])
         })
     }
 }
+
+impl PartialEq for Fields {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl Eq for Fields {}
 
 impl fmt::Debug for Fields {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

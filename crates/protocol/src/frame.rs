@@ -1,6 +1,7 @@
 //! A frame is `length: u32 | encoding: u8 | header length: u24 | header | body`.
 
 mod binary_header;
+mod compact_json;
 mod json_header;
 
 use bytes::{Buf, BufMut, BytesMut};

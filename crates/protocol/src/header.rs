@@ -100,7 +100,7 @@ macro_rules! headers {
 
             fn write(&self, fields: &mut $crate::Fields) {
                 let count = [$($name),*].len();
-                fields.ends.reserve(count);
+                fields.spans.reserve(count);
                 fields.text.reserve(count * 32);
                 $($crate::header::Value::write(&self.$field, $name, fields);)*
             }

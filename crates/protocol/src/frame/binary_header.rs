@@ -33,7 +33,9 @@ pub fn encode(command: &Command, output: &mut Vec<u8>) {
     output.put_i32(command.flag);
     output.put_u32(command.remark.len() as u32);
     output.put_slice(command.remark.as_bytes());
-    output.put_u32((command.fields.text.len() + 6 * command.fields.ends.len()) as u32);
+    output.put_u32(
+        command.fields.iter().map(|(name, value)| (6 + name.len() + value.len()) as u32).sum(),
+    );
     for (name, value) in command.fields.iter() {
         output.put_u16(name.len() as u16);
         output.put_slice(name.as_bytes());

@@ -1,9 +1,10 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, Visitor};
-use serde::{Deserialize, Serialize, Serializer};
 
+use super::compact_json;
 use crate::{Command, DecodeError, Fields, Language};
 
 #[derive(Deserialize)]
@@ -22,21 +23,12 @@ struct Incoming<'a> {
     fields: Option<Fields>,
 }
 
-#[derive(Serialize)]
-struct Outgoing<'a> {
-    code: i32,
-    #[serde(rename = "extFields")]
-    fields: &'a Fields,
-    flag: i32,
-    language: &'a str,
-    opaque: i32,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    remark: &'a str,
-    version: i32,
-}
-
 pub fn decode(header: &[u8]) -> Result<Command, DecodeError> {
     let text = str::from_utf8(header).map_err(|_| DecodeError::NotText("JSON header"))?;
+    compact_json::decode(text).map_or_else(|| decode_any(text), Ok)
+}
+
+fn decode_any(text: &str) -> Result<Command, DecodeError> {
     let header: Incoming = serde_json::from_str(text)?;
     Ok(Command {
         language: Language::from_name(&header.language),
@@ -50,21 +42,43 @@ pub fn decode(header: &[u8]) -> Result<Command, DecodeError> {
 }
 
 pub fn encode(command: &Command, output: &mut Vec<u8>) {
-    let header = Outgoing {
-        code: command.code,
-        fields: &command.fields,
-        flag: command.flag,
-        language: command.language.name(),
-        opaque: command.opaque,
-        remark: &command.remark,
-        version: command.version,
-    };
-    crate::json::write(&header, output);
+    let Command { code, flag, opaque, version, .. } = *command;
+    for (lead, number) in [
+        ("{\"code\":", code),
+        (",\"flag\":", flag),
+        (",\"opaque\":", opaque),
+        (",\"version\":", version),
+    ] {
+        output.extend_from_slice(lead.as_bytes());
+        output.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    }
+    output.extend_from_slice(b",\"language\":");
+    write_string(command.language.name(), output);
+    if !command.remark.is_empty() {
+        output.extend_from_slice(b",\"remark\":");
+        write_string(&command.remark, output);
+    }
+    output.extend_from_slice(b",\"extFields\":{");
+    for (number, (name, value)) in command.fields.iter().enumerate() {
+        if number > 0 {
+            output.push(b',');
+        }
+        write_string(name, output);
+        output.push(b':');
+        write_string(value, output);
+    }
+    output.extend_from_slice(b"}}");
 }
 
-impl Serialize for Fields {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter())
+#[inline]
+fn write_string(text: &str, output: &mut Vec<u8>) {
+    // With no early exit, the compiler checks many bytes at a time.
+    if text.bytes().fold(false, |found, byte| found | compact_json::is_special(byte)) {
+        crate::json::write(&text, output);
+    } else {
+        output.push(b'"');
+        output.extend_from_slice(text.as_bytes());
+        output.push(b'"');
     }
 }
 
@@ -82,10 +96,12 @@ impl<'de> Visitor<'de> for Fields {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Fields, A::Error> {
+        let mut start = 0;
         while map.next_key_seed(Append(&mut self.text))?.is_some() {
-            let name_end = self.text.len() as u32;
+            let middle = self.text.len() as u32;
             map.next_value_seed(Append(&mut self.text))?;
-            self.ends.push((name_end, self.text.len() as u32));
+            self.spans.push([start, middle, middle, self.text.len() as u32]);
+            start = self.text.len() as u32;
         }
         Ok(self)
     }
@@ -128,5 +144,38 @@ impl Visitor<'_> for Append<'_> {
 
     fn visit_unit<E>(self) -> Result<(), E> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const JAVA: &str = concat!(
+        r#"{"code":310,"extFields":{"a":"é","i":"TAGS\u0001a\\\"\/\u0002","j":""},"flag":0,"#,
+        r#""language":"JAVA","opaque":107,"remark":"r","serializeTypeCurrentRPC":"JSON","version":479}"#
+    );
+
+    #[test]
+    fn a_stock_header_takes_the_short_way() {
+        assert_eq!(compact_json::decode(JAVA), Some(decode_any(JAVA).unwrap()));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 10_000, ..Default::default() })]
+
+        #[test]
+        fn both_parsers_agree(at: usize, removed in 0..12usize, inserted in r#"[{}:,"\\u0129 é\n-]{0,2}|"flag":1,"#) {
+            let mut characters: Vec<_> = JAVA.chars().collect();
+            let at = at % characters.len();
+            characters.splice(at..characters.len().min(at + removed), inserted.chars());
+            let text = String::from_iter(characters);
+            if let Some(command) = compact_json::decode(&text) {
+                prop_assert_eq!(Some(command), decode_any(&text).ok());
+            }
+        }
     }
 }

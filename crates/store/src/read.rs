@@ -18,6 +18,9 @@ use crate::{
 
 /// Entries this close together are checked for residency with one system call.
 const NEIGHBOURHOOD_BYTES: u64 = 2 << 20;
+const CACHE_LINE_BYTES: usize = 64;
+const TOUCHED_ENTRIES: usize = 32;
+const TOUCHED_LINES: usize = 32;
 /// Above any message, so that a made-up position cannot ask for more memory than that.
 const MESSAGE_BYTES_MAX: u32 = 17 << 20;
 
@@ -166,6 +169,10 @@ impl Store {
                 group.iter().map(|location| start_of(location) + u64::from(location.length)).max();
             let bytes =
                 patience.read(&segment.file, written.start..written.start + span.unwrap_or(0))?;
+            // A queue's messages lie far apart. Touching them all first lets the cache misses overlap.
+            let entries = group.iter().map(|location| &bytes[start_of(location) as usize..][..location.length as usize]);
+            let lines = entries.take(TOUCHED_ENTRIES).flat_map(|entry| entry.iter().step_by(CACHE_LINE_BYTES).take(TOUCHED_LINES));
+            std::hint::black_box(lines.fold(0, |all, byte| all | byte));
             for location in group {
                 let start = start_of(location);
                 let message = self

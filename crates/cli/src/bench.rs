@@ -3,13 +3,16 @@
 //! All connections run on one thread, which leaves the other cores to a broker on the same machine.
 
 mod consumer;
+mod lookup;
 mod message;
 mod options;
 mod producer;
 mod report;
 mod schedule;
+mod stall;
 mod tally;
 mod target;
+mod topics;
 
 use std::io::Write;
 use std::rc::Rc;
@@ -42,6 +45,10 @@ pub fn run(name_servers: &str, options: &Options) -> anyhow::Result<()> {
                 match &options.load {
                     Load::Send(load) => send(&target, load, &mut report).await,
                     Load::Pull(load) => pull(&target, load, &mut report).await,
+                    Load::Lookup { count } => lookup::run(&target, *count, &mut report).await,
+                    Load::Topics { count, queues } => topics::run(&target, *count, *queues, &mut report).await,
+                    Load::Hold { connections, duration } => hold(&target, *connections, *duration, &mut report).await,
+                    Load::Stall { duration } => stall::run(&target, *duration, &mut report).await,
                 }
             } => outcome,
             _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
@@ -57,7 +64,10 @@ pub fn run(name_servers: &str, options: &Options) -> anyhow::Result<()> {
 }
 
 async fn send(target: &Rc<Target>, load: &SendOptions, report: &mut Report) -> anyhow::Result<()> {
-    let queues = target.ensure_queues(load.queues).await?;
+    let queues = match load.topics.and(load.queues) {
+        Some(queues) => queues,
+        None => target.ensure_queues(load.queues).await?,
+    };
     let run_id = fastrand::u64(..);
     let mut tails = Vec::new();
     for link in target.consumer_links(load.consumers, queues).await? {
@@ -71,8 +81,7 @@ async fn send(target: &Rc<Target>, load: &SendOptions, report: &mut Report) -> a
 
     let start = Instant::now();
     let schedule = Rc::new(Schedule::start(start, load));
-    let template =
-        Rc::new(message::Template::new(&target.names, run_id, queues, load.size as usize));
+    let template = Rc::new(message::Template::new(&target.names, run_id, queues, load));
     let (sent, received) = (Tally::new(start)?, Tally::new(start)?);
     report.add("sent", &sent);
     if !tails.is_empty() {
@@ -94,13 +103,14 @@ async fn send(target: &Rc<Target>, load: &SendOptions, report: &mut Report) -> a
         sent.fail(Fault::Unanswered, schedule.taken() - answered);
     })?;
     if consumers > 0 {
-        await_delivery(&sent, &received, target.timeout).await?;
+        let last_due = start + template.delivery(start.elapsed());
+        await_delivery(&sent, &received, last_due, target.timeout).await?;
     }
     Ok(())
 }
 
 async fn pull(target: &Rc<Target>, load: &PullOptions, report: &mut Report) -> anyhow::Result<()> {
-    let queues = target.queues.context("no such topic: fill it with `apogee bench send`")?;
+    let queues = target.filled_queues()?;
     let mut backlogs = Vec::new();
     for link in target.consumer_links(load.consumers, queues).await? {
         backlogs.push((link, target.offsets(backlogs.len() as i32).await?));
@@ -113,6 +123,31 @@ async fn pull(target: &Rc<Target>, load: &PullOptions, report: &mut Report) -> a
     for (queue_id, (link, offsets)) in (0..).zip(backlogs) {
         let consumer = Consumer { target: target.clone(), link, queue_id, tally: pulled.clone() };
         workers.spawn_local(consumer.read_backlog(offsets, repeat_until));
+    }
+    supervise(&mut workers, 0, report).await
+}
+
+async fn hold(
+    target: &Rc<Target>,
+    connections: u32,
+    duration: Duration,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    let mut ends = Vec::new();
+    for queue_id in 0..target.ensure_queues(None).await? as i32 {
+        ends.push((queue_id, target.offsets(queue_id).await?.end));
+    }
+    // All connect first, so that the pulls overlap however long that takes.
+    let mut links = Vec::new();
+    for _ in 0..connections {
+        links.push(target.link().await?);
+    }
+    let held = Tally::new(Instant::now())?;
+    report.add("held", &held);
+    let mut workers = Workers::new();
+    for (link, (queue_id, end)) in links.into_iter().zip(ends.into_iter().cycle()) {
+        let consumer = Consumer { target: target.clone(), link, queue_id, tally: held.clone() };
+        workers.spawn_local(consumer.hold(end, duration));
     }
     supervise(&mut workers, 0, report).await
 }
@@ -132,11 +167,16 @@ async fn supervise(workers: &mut Workers, endless: usize, report: &Report) -> an
 }
 
 /// Waits for as long as consumers keep catching up with the confirmed sends.
-async fn await_delivery(sent: &Tally, received: &Tally, timeout: Duration) -> anyhow::Result<()> {
-    let sends_ended = Instant::now();
+async fn await_delivery(
+    sent: &Tally,
+    received: &Tally,
+    last_due: Instant,
+    timeout: Duration,
+) -> anyhow::Result<()> {
+    let all_due = last_due.max(Instant::now());
     let missing = || sent.counts().messages.saturating_sub(received.counts().messages);
     while let missing @ 1.. = missing() {
-        if received.counts().latest.max(sends_ended).elapsed() > timeout {
+        if received.counts().latest.max(all_due).elapsed() > timeout {
             received.fail(Fault::Missing, missing);
             bail!("{missing} confirmed messages did not arrive");
         }

@@ -5,14 +5,11 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use apogee_client::raw::{Failure, Link, Pulled};
-use apogee_protocol::header::{PullRequest, pull_flag};
 
 use super::message;
 use super::tally::{Fault, Tally};
 use super::target::Target;
 
-/// The Java client's default, and the most that Apache's broker returns.
-const MESSAGES_PER_PULL: u64 = 32;
 const HOLD: Duration = Duration::from_secs(15);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(20);
 
@@ -52,7 +49,7 @@ impl Consumer {
         Ok(())
     }
 
-    /// Long-polls for ever. Latency runs from when a message of this run was due to be sent.
+    /// Long-polls for ever. Latency runs from when a message of this run was due.
     pub async fn follow(self, mut offset: u64, run_id: u64, start: Instant) -> Result<(), Failure> {
         loop {
             let (pulled, _) = self.pull(offset..u64::MAX, HOLD).await?;
@@ -66,25 +63,26 @@ impl Consumer {
         }
     }
 
+    /// Waits once at the end of an idle queue. Latency is how far the answer overshoots `hold`.
+    pub async fn hold(self, end: u64, hold: Duration) -> Result<(), Failure> {
+        let (_, asked) = self.pull(end..u64::MAX, hold).await?;
+        let now = Instant::now();
+        // Brokers count in whole milliseconds, on a clock of their own.
+        if now - asked < hold.mul_f64(0.99) {
+            self.tally.fail(Fault::NotHeld, 1);
+        } else {
+            self.tally.succeed(1, 0, (now - asked).saturating_sub(hold), now);
+        }
+        Ok(())
+    }
+
     /// Retries refusals until the timeout. Also returns when the last attempt began.
     async fn pull(
         &self,
         offsets: Range<u64>,
         hold: Duration,
     ) -> Result<(Pulled, Instant), Failure> {
-        let may_hold = if hold.is_zero() { 0 } else { pull_flag::MAY_HOLD };
-        let request = PullRequest {
-            group: &self.target.names.group,
-            topic: &self.target.names.topic,
-            queue_id: self.queue_id,
-            queue_offset: offsets.start as i64,
-            max_count: MESSAGES_PER_PULL.min(offsets.end - offsets.start) as i32,
-            system_flag: pull_flag::INLINE_SUBSCRIPTION | may_hold,
-            hold_millis: hold.as_millis() as i64,
-            expression: Some("*"),
-            expression_type: Some("TAG"),
-            ..PullRequest::default()
-        };
+        let request = self.target.pull_request(self.queue_id, offsets, hold);
         let give_up = Instant::now() + self.target.timeout;
         loop {
             let asked = Instant::now();

@@ -6,43 +6,76 @@
 use std::time::{Duration, SystemTime};
 
 use apogee_protocol::code::request;
-use apogee_protocol::{VERSION, name};
+use apogee_protocol::{VERSION, name, property};
 
+use super::options::SendOptions;
 use super::target::Names;
 
-/// A body starts with the run's id, and the nanoseconds into the run at which it was due.
+/// A body starts with the run's id, and the nanoseconds into the run at which it was due: to be
+/// sent, or if it has a timer, to be delivered.
 pub const STAMP_BYTES: usize = 16;
 
 pub struct Template {
     run_id: u64,
     queues: u64,
-    /// The header around its queue id, birth time, key, unique key and opaque.
-    pieces: [String; 6],
+    topics: Option<u64>,
+    timer: Option<Timer>,
+    /// The header around its topic number, queue id, birth time, key, unique key, delivery time
+    /// and opaque.
+    pieces: [String; 8],
     padding: Vec<u8>,
     start_time: Duration,
 }
 
+#[derive(Clone, Copy)]
+enum Timer {
+    After(Duration),
+    /// Since the Unix epoch.
+    At(Duration),
+}
+
 impl Template {
-    pub fn new(names: &Names, run_id: u64, queues: u32, body_bytes: usize) -> Self {
-        let [group, topic, broker] = [&names.group, &names.topic, &names.broker]
-            .map(|name| serde_json::Value::from(name.as_str()));
+    pub fn new(names: &Names, run_id: u64, queues: u32, load: &SendOptions) -> Self {
+        let start_time = since_epoch(SystemTime::now());
+        let instant = load.deliver_at.map(|time| Timer::At(since_epoch(time)));
+        let timer = load.delay.map(Timer::After).or(instant);
+        let timer_name = timer.map(|_| format!(r"\u0002{}\u0001", property::DELIVER_AT));
+        // A valid topic name needs no escaping.
+        let topic = format!("{}{}", names.topic, if load.topics.is_some() { "-" } else { "" });
+        let [group, broker] =
+            [&names.group, &names.broker].map(|name| serde_json::Value::from(name.as_str()));
         let (code, template) = (request::SEND_COMPACT, name::TEMPLATE_TOPIC);
         let pieces = [
-            format!(
-                r#"{{"code":{code},"extFields":{{"a":{group},"b":{topic},"c":"{template}","d":"4","e":""#
-            ),
+            format!(r#"{{"code":{code},"extFields":{{"a":{group},"b":"{topic}"#),
+            format!(r#"","c":"{template}","d":"4","e":""#),
             r#"","f":"0","g":""#.to_owned(),
             r#"","h":"0","i":"KEYS\u0001key-"#.to_owned(),
             format!(r"\u0002UNIQ_KEY\u0001{run_id:016X}"),
+            timer_name.unwrap_or_default(),
             format!(
                 r#"\u0002WAIT\u0001true\u0002TAGS\u0001bench\u0002","j":"0","k":"false","m":"false","n":{broker}}},"flag":0,"language":"RUST","opaque":"#
             ),
             format!(r#","serializeTypeCurrentRPC":"JSON","version":{VERSION}}}"#),
         ];
-        let mut padding = vec![0; body_bytes - STAMP_BYTES];
+        let mut padding = vec![0; load.size as usize - STAMP_BYTES];
         fastrand::fill(&mut padding);
-        let start_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { run_id, queues: queues.into(), pieces, padding, start_time }
+        let topics = load.topics.map(u64::from);
+        Self { run_id, queues: queues.into(), topics, timer, pieces, padding, start_time }
+    }
+
+    /// When consumers may have the message that is due to be sent at `due`. Both count from the
+    /// start of the run.
+    pub fn delivery(&self, due: Duration) -> Duration {
+        let since_start = |millis| Duration::from_millis(millis).saturating_sub(self.start_time);
+        self.timer_millis(due).map_or(due, since_start)
+    }
+
+    fn timer_millis(&self, due: Duration) -> Option<u64> {
+        let time = match self.timer? {
+            Timer::After(delay) => self.start_time + due + delay,
+            Timer::At(time) => time,
+        };
+        Some(time.as_millis() as u64)
     }
 
     pub fn body_bytes(&self) -> usize {
@@ -61,10 +94,12 @@ impl Template {
             output.extend_from_slice(value.as_bytes());
         };
         let mut decimal = itoa::Buffer::new();
-        splice(decimal.format(sequence % self.queues));
+        splice(self.topics.map_or("", |topics| decimal.format(sequence % topics)));
+        splice(decimal.format(sequence / self.topics.unwrap_or(1) % self.queues));
         splice(decimal.format(born_time));
         splice(decimal.format(sequence));
         splice(const_hex::Buffer::<8>::new().format_upper(&sequence.to_be_bytes()));
+        splice(self.timer_millis(due).map_or("", |millis| decimal.format(millis)));
         splice(decimal.format(opaque));
         splice("");
         let header_bytes = output.len() - start - 8;
@@ -72,10 +107,14 @@ impl Template {
         output[start..start + 4].copy_from_slice(&(frame_bytes as u32).to_be_bytes());
         output[start + 4..start + 8].copy_from_slice(&(header_bytes as u32).to_be_bytes());
         output.extend_from_slice(&self.run_id.to_be_bytes());
-        output.extend_from_slice(&(due.as_nanos() as u64).to_be_bytes());
+        output.extend_from_slice(&(self.delivery(due).as_nanos() as u64).to_be_bytes());
         output.extend_from_slice(&self.padding);
         opaque
     }
+}
+
+fn since_epoch(time: SystemTime) -> Duration {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
 }
 
 /// When a message was due, if it belongs to this run.
@@ -87,14 +126,15 @@ pub fn due(body: &[u8], run_id: u64) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use apogee_protocol::header::SendRequest;
-    use apogee_protocol::{Encoding, Properties, frame, property};
+    use apogee_protocol::{Encoding, Properties, frame};
 
     use super::*;
 
     #[test]
     fn frames_decode_as_sends() {
         let names = Names { group: "g".into(), topic: "t".into(), broker: "quoted \"b\"".into() };
-        let template = Template::new(&names, 0xAB, 16, 100);
+        let load = SendOptions { size: 100, ..SendOptions::default() };
+        let template = Template::new(&names, 0xAB, 16, &load);
         let mut output = Vec::new();
         let late = Duration::from_micros(1500);
         let opaques =
@@ -119,5 +159,37 @@ mod tests {
             assert_eq!((due(&command.body, 0xAB), due(&command.body, 1)), (Some(late), None));
         }
         assert!(input.is_empty());
+    }
+
+    fn command(template: &Template, sequence: u64, due: Duration) -> apogee_protocol::Command {
+        let mut output = Vec::new();
+        template.write(sequence, due, &mut output);
+        frame::decode(&mut output[..].into()).unwrap().unwrap()
+    }
+
+    #[test]
+    fn every_queue_of_every_topic_gets_its_turn() {
+        let names = Names { topic: "t".into(), ..Names::default() };
+        let load = SendOptions { size: 16, topics: Some(2), ..SendOptions::default() };
+        let template = Template::new(&names, 1, 2, &load);
+        let turns = [("t-0", 0), ("t-1", 0), ("t-0", 1), ("t-1", 1), ("t-0", 0)];
+        for (sequence, turn) in (0..).zip(turns) {
+            let command = command(&template, sequence, Duration::ZERO);
+            let header: SendRequest = command.header().unwrap();
+            assert_eq!((header.topic, header.queue_id), turn);
+        }
+    }
+
+    #[test]
+    fn lateness_counts_from_the_time_that_the_broker_was_given() {
+        let delay = Some(Duration::from_secs(2));
+        let load = SendOptions { size: 16, delay, ..SendOptions::default() };
+        let template = Template::new(&Names::default(), 1, 1, &load);
+        let command = command(&template, 0, Duration::from_micros(1500));
+        let header: SendRequest = command.header().unwrap();
+        let asked = Properties(header.properties.unwrap()).get(property::DELIVER_AT).unwrap();
+        assert_eq!(asked.parse(), Ok(header.born_time + 2000));
+        let stamped = template.start_time + due(&command.body, 1).unwrap();
+        assert_eq!(stamped, Duration::from_millis(asked.parse().unwrap()));
     }
 }

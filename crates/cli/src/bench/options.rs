@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::{Args, Subcommand, value_parser};
 
@@ -8,6 +8,7 @@ const EXAMPLES: &str = "\
 Examples:
   apogee bench send --producers 4 --in-flight 256     the highest rate
   apogee bench send --rate 10000 --consumers 2        latency from send to receive
+  apogee bench send --delay 2s --consumers 2          how late timers fire
   apogee bench pull                                   read back what was sent";
 
 /// Leaves room for a header in the largest frame. Brokers usually stop at 4 MiB.
@@ -42,6 +43,36 @@ pub(super) enum Load {
     Send(SendOptions),
     /// Read the topic's backlog, 32 messages at a time.
     Pull(PullOptions),
+    /// Find random messages of the backlog by key, by id and by time, one request at a time.
+    Lookup {
+        /// Messages to find.
+        #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..))]
+        count: u32,
+    },
+    /// Create the topics TOPIC-0, TOPIC-1 and so on, and time the first and last tenth.
+    Topics {
+        /// Topics to create. Any that exist are overwritten.
+        #[arg(long, value_parser = value_parser!(u32).range(10..))]
+        count: u32,
+        /// Queues in each.
+        #[arg(long, default_value_t = 16, value_parser = value_parser!(u32).range(1..=65_536))]
+        queues: u32,
+    },
+    /// Open many connections, and hold one pull on each at the end of an idle topic.
+    Hold {
+        /// Connections to open.
+        #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..))]
+        connections: u32,
+        /// How long each pull is held.
+        #[arg(long, default_value = "10s", value_parser = duration)]
+        duration: Duration,
+    },
+    /// Keep asking for the backlog on one connection, and never read a response.
+    Stall {
+        /// How long the connection stays open.
+        #[arg(long, default_value = "10s", value_parser = duration)]
+        duration: Duration,
+    },
 }
 
 #[derive(Args)]
@@ -72,6 +103,15 @@ pub(super) struct SendOptions {
     /// Connections that receive the messages meanwhile.
     #[arg(long, default_value_t = 0)]
     pub consumers: u32,
+    /// Send in turn to this many topics that `bench topics` made, with --queues each.
+    #[arg(long, requires = "queues", conflicts_with = "consumers", value_parser = value_parser!(u32).range(1..))]
+    pub topics: Option<u32>,
+    /// Schedule each message for this much later. Consumers then measure how late it arrives.
+    #[arg(long, value_parser = duration)]
+    pub delay: Option<Duration>,
+    /// Schedule all messages for one instant, such as 2030-01-31T12:00:00Z.
+    #[arg(long, value_name = "TIME", conflicts_with = "delay", value_parser = humantime::parse_rfc3339)]
+    pub deliver_at: Option<SystemTime>,
 }
 
 #[derive(Args)]

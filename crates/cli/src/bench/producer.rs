@@ -149,12 +149,12 @@ mod tests {
     async fn send_twelve(windows: usize, timeout: Duration) -> (Result<(), Failure>, Tally) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let load = SendOptions { count: Some(12), ..SendOptions::default() };
+        let load = SendOptions { count: Some(12), size: 16, ..SendOptions::default() };
         let (start, names) = (Instant::now(), Names::default());
         let tally = Tally::new(start).unwrap();
         let producer = Producer {
             schedule: Rc::new(Schedule::start(start, &load)),
-            template: Rc::new(Template::new(&names, 1, 1, 16)),
+            template: Rc::new(Template::new(&names, 1, 1, &load)),
             tally: tally.clone(),
             window: 4,
         };

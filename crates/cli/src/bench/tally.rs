@@ -32,10 +32,12 @@ pub enum Fault {
     Code(i32),
     /// A request that was in flight when a connection broke or fell silent.
     Unanswered,
-    /// A stored message that no pull returned.
+    /// A stored message that no pull or lookup returned.
     Missing,
     /// A pulled message from another offset or queue than the one asked for.
     Misplaced,
+    /// A pull that was answered before its time was up.
+    NotHeld,
 }
 
 impl Counts {
@@ -88,6 +90,7 @@ impl fmt::Display for Fault {
             Self::Unanswered => formatter.write_str("unanswered"),
             Self::Missing => formatter.write_str("missing"),
             Self::Misplaced => formatter.write_str("misplaced"),
+            Self::NotHeld => formatter.write_str("not held"),
         }
     }
 }

@@ -8,12 +8,15 @@ use anyhow::{Context, bail, ensure};
 use apogee_client::raw::{Interceptor, Link};
 use apogee_protocol::body::MASTER_ID;
 use apogee_protocol::code::response;
+use apogee_protocol::header::{PullRequest, pull_flag};
 use apogee_protocol::{Command, Encoding, name};
 use tokio::net::TcpStream;
 
 use super::Options;
 
 const NEW_TOPIC_QUEUES: u32 = 16;
+/// The Java client's default, and the most that Apache's broker returns.
+const MESSAGES_PER_PULL: u64 = 32;
 
 #[cfg_attr(test, derive(Default))]
 pub struct Names {
@@ -27,7 +30,7 @@ pub struct Target {
     /// How many the topic had on this broker before the run, if it was there.
     pub queues: Option<u32>,
     pub timeout: Duration,
-    broker: Link,
+    pub broker: Link,
 }
 
 impl Target {
@@ -71,6 +74,34 @@ impl Target {
         Ok(queues)
     }
 
+    /// How many queues hold the backlog.
+    pub fn filled_queues(&self) -> anyhow::Result<u32> {
+        self.queues
+            .filter(|queues| *queues > 0)
+            .context("no such topic: fill it with `apogee bench send`")
+    }
+
+    pub fn pull_request(
+        &self,
+        queue_id: i32,
+        offsets: Range<u64>,
+        hold: Duration,
+    ) -> PullRequest<'_> {
+        let may_hold = if hold.is_zero() { 0 } else { pull_flag::MAY_HOLD };
+        PullRequest {
+            group: &self.names.group,
+            topic: &self.names.topic,
+            queue_id,
+            queue_offset: offsets.start as i64,
+            max_count: MESSAGES_PER_PULL.min(offsets.end - offsets.start) as i32,
+            system_flag: pull_flag::INLINE_SUBSCRIPTION | may_hold,
+            hold_millis: hold.as_millis() as i64,
+            expression: Some("*"),
+            expression_type: Some("TAG"),
+            ..PullRequest::default()
+        }
+    }
+
     pub async fn offsets(&self, queue_id: i32) -> anyhow::Result<Range<u64>> {
         let least = self.broker.min_offset(&self.names.topic, queue_id).within(self.timeout);
         let next = self.broker.max_offset(&self.names.topic, queue_id).within(self.timeout);
@@ -82,11 +113,15 @@ impl Target {
         ensure!(consumers <= queues, "{queues} queues are too few for {consumers} consumers");
         let mut links = Vec::new();
         for _ in 0..consumers {
-            let link = Link::connect(self.broker.address(), self.timeout).await?;
-            link.intercept(Arc::new(JsonHeaders));
-            links.push(link);
+            links.push(self.link().await?);
         }
         Ok(links.into_iter().cycle().take(queues as usize).collect())
+    }
+
+    pub async fn link(&self) -> anyhow::Result<Link> {
+        let link = Link::connect(self.broker.address(), self.timeout).await?;
+        link.intercept(Arc::new(JsonHeaders));
+        Ok(link)
     }
 
     pub async fn dial(&self) -> anyhow::Result<TcpStream> {

@@ -1,19 +1,17 @@
 """Measures Apogee and Apache RocketMQ in turn, and prints one Markdown table."""
 
 import argparse
-import json
-import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+from binary import ROOT, find_or_build
 from broker import BenchError
 from comparison import FULL, QUICK, Comparison
 from load import LOADS, Generator
 from table import APACHE, APOGEE, Results, render
 
-ROOT = Path(__file__).resolve().parents[2]
 FLUSH_MODES = ["async", "sync"]
 
 
@@ -43,15 +41,8 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def build() -> Path:
-    command = ["cargo", "build", "--release", "-p", "apogee-mq", "--bin", "apogee"]
-    command += ["--message-format", "json-render-diagnostics"]
-    messages = map(json.loads, subprocess.check_output(command, cwd=ROOT).splitlines())
-    return next(Path(message["executable"]) for message in messages if message.get("executable"))
-
-
 def compare(options: argparse.Namespace, results: Results) -> None:
-    binary = Path(os.environ.get("APOGEE_BIN") or build()).resolve()
+    binary = find_or_build()
     # Apache starts first. Paused through the other's long warm-up, a registration could expire.
     programs = {APACHE: ROOT / "interop/apache", APOGEE: binary}
     programs = {name: programs[name] for name in programs if options.broker in (None, name.lower())}

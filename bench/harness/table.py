@@ -31,8 +31,13 @@ def render(results: Results) -> str:
     for (name, flush), samples in results.samples.items():
         rows += _load_rows(name, flush, samples)
     rows += _footprint_rows(results.footprints)
+    return markdown(rows)
+
+
+def markdown(rows: list[list[str]]) -> str:
+    """The first row holds the headings."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
+    rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
 
 

@@ -1,0 +1,19 @@
+"""The Apogee binary to measure."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def find_or_build() -> Path:
+    return Path(os.environ.get("APOGEE_BIN") or _build()).resolve()
+
+
+def _build() -> Path:
+    command = ["cargo", "build", "--release", "-p", "apogee-mq", "--bin", "apogee"]
+    command += ["--message-format", "json-render-diagnostics"]
+    messages = map(json.loads, subprocess.check_output(command, cwd=ROOT).splitlines())
+    return next(Path(message["executable"]) for message in messages if message.get("executable"))

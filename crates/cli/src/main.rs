@@ -1,19 +1,28 @@
 //! The `apogee` command.
 
 mod bench;
+mod consume;
+mod message;
+mod output;
+mod produce;
 mod serve;
+mod session;
+mod topic;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+/// With many requests in flight, the system's allocator takes an eighth of a send's CPU.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A message broker that speaks Apache RocketMQ's protocol.
 #[derive(Parser)]
 #[command(name = "apogee", version)]
 struct Arguments {
-    /// Name servers, as HOST:PORT, separated by semicolons.
-    #[arg(short, long, global = true, env = "NAMESRV_ADDR", default_value = "127.0.0.1:9876")]
-    name_server: String,
+    #[command(flatten)]
+    globals: session::Globals,
     #[command(subcommand)]
     command: Command,
 }
@@ -22,6 +31,16 @@ struct Arguments {
 enum Command {
     /// Run a node: a name server and a broker.
     Serve(serve::Options),
+    /// Send a message, or one for each line of standard input.
+    Produce(produce::Options),
+    /// Print a topic's messages as they come.
+    Consume(consume::Options),
+    /// Manage topics.
+    #[command(subcommand)]
+    Topic(topic::Command),
+    /// Act on single messages.
+    #[command(subcommand)]
+    Message(message::Command),
     /// Measure the rate and latency of any RocketMQ broker.
     Bench(bench::Options),
 }
@@ -31,7 +50,7 @@ fn main() -> ExitCode {
     match run(Arguments::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("apogee: {error:#}");
+            eprintln!("apogee: {}", output::escape(format!("{error:#}").as_bytes()));
             ExitCode::FAILURE
         }
     }
@@ -40,6 +59,10 @@ fn main() -> ExitCode {
 fn run(arguments: Arguments) -> anyhow::Result<()> {
     match arguments.command {
         Command::Serve(options) => serve::run(&options),
-        Command::Bench(options) => bench::run(&arguments.name_server, &options),
+        Command::Produce(options) => produce::run(&arguments.globals, &options),
+        Command::Consume(options) => consume::run(&arguments.globals, &options),
+        Command::Topic(command) => topic::run(&arguments.globals, &command),
+        Command::Message(command) => message::run(&arguments.globals, &command),
+        Command::Bench(options) => bench::run(&arguments.globals.name_servers(), &options),
     }
 }

@@ -39,7 +39,7 @@ pub struct Options {
     #[arg(long, value_name = "PORT", default_value_t = 10911)]
     broker_port: u16,
     /// Other name servers for the broker to register with.
-    #[arg(long = "namesrv", value_name = "HOST:PORT;...")]
+    #[arg(id = "namesrv", short = 'n', long = "namesrv", value_name = "HOST:PORT;...")]
     register_with: Option<String>,
     /// The cluster that the broker belongs to.
     #[arg(long, value_name = "NAME", default_value = "DefaultCluster")]

@@ -1,0 +1,245 @@
+//! `apogee consume`
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::ensure;
+use apogee_client::offsets::MemoryStore;
+use apogee_client::{Client, Filter, Message, Position, Producer, Received};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use clap::Args;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::output::Format;
+use crate::session::{Globals, is_broken_pipe};
+
+/// The group that RocketMQ's own tools read with. No offset is saved under it.
+const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+const POP_MESSAGES_MAX: u64 = 32;
+/// A pop is never abandoned, or its messages would stay hidden. This is how soon one ends.
+const POP_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  apogee consume orders --count 10
+  apogee consume orders --from latest --sql 'amount > 100' -o json
+  apogee consume orders --group audit --format '{offset} {tag} {body}'")]
+pub struct Options {
+    /// The topic.
+    topic: String,
+    /// Join this group and move its offsets. Without it, no group is disturbed.
+    #[arg(long)]
+    group: Option<String>,
+    /// Where to start if the group has no offset: earliest, latest, an offset, a time in UTC such
+    /// as 2030-01-31T09:00:00Z, or an age such as 15m.
+    #[arg(long, value_name = "POSITION", default_value = "earliest", value_parser = position)]
+    from: Position,
+    /// Only messages with one of these tags, separated by commas.
+    #[arg(long, value_delimiter = ',', conflicts_with = "sql")]
+    tags: Vec<String>,
+    /// Only messages whose properties satisfy this SQL92 expression.
+    #[arg(long, value_name = "EXPRESSION")]
+    sql: Option<String>,
+    /// Lease and acknowledge single messages, instead of owning queues.
+    #[arg(long, requires = "group")]
+    pop: bool,
+    /// Answer each request message with this body.
+    #[arg(long, value_name = "BODY")]
+    reply: Option<String>,
+    /// Stop after this many messages.
+    #[arg(short, long)]
+    count: Option<u64>,
+    /// Stop when no message has come for this long.
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    idle: Option<Duration>,
+    /// The line to print as text. Fields: {body} {id} {topic} {broker} {queue} {offset} {tag}
+    /// {keys} {time} {retries}.
+    #[arg(long, value_name = "TEMPLATE", default_value = "{body}", value_parser = Template::parse)]
+    format: Template,
+    /// Leave control characters and other bytes as they are. Not for a terminal.
+    #[arg(long)]
+    raw: bool,
+}
+
+fn position(text: &str) -> Result<Position, &'static str> {
+    let ago = |age| std::time::SystemTime::now().checked_sub(age);
+    let time = || {
+        humantime::parse_rfc3339_weak(text)
+            .ok()
+            .or_else(|| ago(humantime::parse_duration(text).ok()?))
+    };
+    match text {
+        "earliest" => Some(Position::Earliest),
+        "latest" => Some(Position::Latest),
+        _ => text.parse().ok().map(Position::Offset).or_else(|| time().map(Position::Time)),
+    }
+    .ok_or("give earliest, latest, an offset, a time or an age")
+}
+
+type Field = fn(&Received) -> Vec<u8>;
+
+/// Pieces of text, each followed by a field.
+#[derive(Clone)]
+struct Template(Vec<(String, Field)>);
+
+impl Template {
+    fn parse(mut text: &str) -> Result<Self, String> {
+        let mut parts = Vec::new();
+        while let Some((before, rest)) = text.split_once('{') {
+            let (name, after) = rest.split_once('}').ok_or("a { is not closed")?;
+            let field: Field = match name {
+                "body" => |message| message.body().to_vec(),
+                "id" => |message| message.id().into(),
+                "topic" => |message| message.topic().into(),
+                "broker" => |message| message.queue().broker().into(),
+                "queue" => |message| message.queue().id().to_string().into(),
+                "offset" => |message| message.offset().to_string().into(),
+                "tag" => |message| message.tag().unwrap_or_default().into(),
+                "keys" => |message| Vec::from_iter(message.keys()).join(",").into(),
+                "time" => |message| stored_at(message).into(),
+                "retries" => |message| message.retries().to_string().into(),
+                _ => return Err(format!("there is no field {{{name}}}")),
+            };
+            parts.push((before.to_owned(), field));
+            text = after;
+        }
+        parts.push((text.to_owned(), |_| Vec::new()));
+        Ok(Self(parts))
+    }
+
+    fn fill(&self, message: &Received) -> Vec<u8> {
+        let mut line = Vec::new();
+        for (text, field) in &self.0 {
+            line.extend(text.as_bytes());
+            line.extend(field(message));
+        }
+        line
+    }
+}
+
+/// Empty for a time past the year 9999.
+fn stored_at(message: &Received) -> String {
+    let mut text = String::new();
+    let time = humantime::format_rfc3339_millis(message.stored_at());
+    let _ = std::fmt::write(&mut text, format_args!("{time}"));
+    text
+}
+
+/// A body that is not UTF-8 is given as `body_base64`.
+pub fn describe(message: &Received) -> Value {
+    let (name, body) = match str::from_utf8(message.body()) {
+        Ok(text) => ("body", text.to_owned()),
+        Err(_) => ("body_base64", STANDARD.encode(message.body())),
+    };
+    json!({
+        "id": message.id(),
+        "offset_id": message.offset_id(),
+        "topic": message.topic(),
+        "broker": message.queue().broker(),
+        "queue": message.queue().id(),
+        "offset": message.offset(),
+        "tag": message.tag(),
+        "keys": Vec::from_iter(message.keys()),
+        "properties": BTreeMap::from_iter(message.properties()),
+        "stored_at": stored_at(message),
+        "retries": message.retries(),
+        name: body,
+    })
+}
+
+pub fn run(globals: &Globals, options: &Options) -> anyhow::Result<()> {
+    ensure!(
+        !options.raw || globals.output == Format::Text && !io::stdout().is_terminal(),
+        "--raw is for text that goes to a file or a pipe"
+    );
+    let result = globals.with_client(async |client| {
+        let interrupted = CancellationToken::new();
+        let interrupt = interrupted.clone();
+        tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| interrupt.cancel()) });
+        let producer = client.producer().timeout(globals.timeout).start().await?;
+        let reader = Reader { globals, options, client, producer, interrupted };
+        match &options.group {
+            Some(group) if options.pop => reader.pop(group).await,
+            _ => reader.pull().await,
+        }
+    });
+    result.or_else(|error| if is_broken_pipe(&error) { Ok(()) } else { Err(error) })
+}
+
+struct Reader<'a> {
+    globals: &'a Globals,
+    options: &'a Options,
+    client: &'a Client,
+    producer: Producer,
+    interrupted: CancellationToken,
+}
+
+impl Reader<'_> {
+    fn filter(&self) -> Filter {
+        match (&self.options.sql, &self.options.tags) {
+            (Some(expression), _) => Filter::sql(expression),
+            (None, tags) if tags.is_empty() => Filter::all(),
+            (None, tags) => Filter::tags(tags),
+        }
+    }
+
+    async fn pull(&self) -> anyhow::Result<()> {
+        let Self { options, client, .. } = self;
+        let builder = match &options.group {
+            Some(group) => {
+                client.pull_consumer(group).subscribe(&options.topic, self.filter()).auto_commit()
+            }
+            None => client
+                .pull_consumer(TOOLS_GROUP)
+                .assign(client.queues(&options.topic).await?, self.filter())
+                .offset_store(MemoryStore::default()),
+        };
+        let consumer = builder.start_from(options.from).start().await?;
+        for _ in 0..options.count.unwrap_or(u64::MAX) {
+            let next = timeout(options.idle.unwrap_or(Duration::MAX), consumer.recv());
+            let Some(Ok(message)) = self.interrupted.run_until_cancelled(next).await else { break };
+            // On an error the consumer is dropped, which leaves this message uncommitted.
+            self.handle(&message?).await?;
+        }
+        Ok(consumer.drain().await?)
+    }
+
+    async fn pop(&self, group: &str) -> anyhow::Result<()> {
+        let options = self.options;
+        let builder = self.client.pop_consumer(group).subscribe(&options.topic, self.filter());
+        let consumer = builder.start_from(options.from).start().await?;
+        let (mut left, mut last) = (options.count.unwrap_or(u64::MAX), Instant::now());
+        while left > 0
+            && !self.interrupted.is_cancelled()
+            && options.idle.is_none_or(|idle| last.elapsed() < idle)
+        {
+            let count = left.min(POP_MESSAGES_MAX) as usize;
+            for message in consumer.receive().max(count).wait(POP_WAIT).await? {
+                self.handle(&message).await?;
+                message.ack().await?;
+                (left, last) = (left.saturating_sub(1), Instant::now());
+            }
+        }
+        Ok(consumer.drain().await?)
+    }
+
+    async fn handle(&self, message: &Received) -> anyhow::Result<()> {
+        let line = self.options.format.fill(message);
+        if self.options.raw {
+            io::stdout().write_all(&[&line[..], b"\n"].concat())?;
+        } else {
+            self.globals.output.print(line, || describe(message))?;
+        }
+        if let Some(body) = self.options.reply.clone().filter(|_| message.expects_reply())
+            && let Err(error) = self.producer.send(Message::reply_to(message, body)).await
+        {
+            // The requester may be long gone, which is no reason to stop serving others.
+            tracing::warn!("the reply to {} failed: {error}", message.id());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,238 @@
+//! `apogee produce`
+
+use std::cell::Cell;
+use std::ffi::OsString;
+use std::num::NonZeroU32;
+use std::pin::pin;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, ensure};
+use apogee_client::{
+    Client, Decision, Message, Producer, Receipt, Received, TransactionalProducer,
+};
+use clap::{Args, ValueEnum};
+use futures_util::{Stream, StreamExt, stream};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+use crate::consume::describe;
+use crate::session::Globals;
+
+const LINE_BYTES_MAX: usize = 4 << 20;
+const SENDS_IN_FLIGHT: usize = 64;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  apogee produce orders 'o-17 paid' --tag paid --key o-17
+  apogee produce reminders 'call back' --delay 2h
+  seq 1000 | apogee produce numbers --rate 100")]
+pub struct Options {
+    /// The topic. A broker may create it on this first send.
+    topic: String,
+    /// The body. Without it, each line of standard input that is not empty is a message.
+    body: Option<OsString>,
+    /// The tag, by which consumers filter.
+    #[arg(long)]
+    tag: Option<String>,
+    /// A key to find the message by. May be repeated.
+    #[arg(long = "key", value_name = "KEY")]
+    keys: Vec<String>,
+    /// A property, which SQL filters can test. May be repeated.
+    #[arg(short, long = "property", value_name = "NAME=VALUE", value_parser = property)]
+    properties: Vec<(String, String)>,
+    /// Send to the queue of this key, one message at a time, so that their order is kept.
+    #[arg(long, value_name = "KEY")]
+    order_key: Option<String>,
+    /// The message's id. A topic that deduplicates stores one message per id and body.
+    #[arg(long, value_name = "ID", requires = "body")]
+    unique_key: Option<String>,
+    /// Deliver after this long, and print a handle for `apogee message recall`.
+    #[arg(long, value_name = "DURATION", group = "when", value_parser = humantime::parse_duration)]
+    delay: Option<Duration>,
+    /// Like --delay, at a time in UTC such as 2030-01-31T09:00:00Z.
+    #[arg(long, value_name = "TIME", group = "when", value_parser = humantime::parse_rfc3339_weak)]
+    deliver_at: Option<SystemTime>,
+    /// Deliver after one of the broker's fixed delays.
+    #[arg(long, value_name = "LEVEL", group = "when")]
+    delay_level: Option<u8>,
+    /// Send each message in a transaction, and end that with this decision.
+    #[arg(long, value_enum, value_name = "DECISION", conflicts_with = "request")]
+    transaction: Option<Ending>,
+    /// The producer group, which brokers ask about undecided transactions.
+    #[arg(long, default_value = "apogee-cli", requires = "transaction")]
+    group: String,
+    /// Wait up to --timeout for a consumer's reply to each message, and print that.
+    #[arg(long)]
+    request: bool,
+    /// Send at most this many messages a second.
+    #[arg(long, value_name = "COUNT")]
+    rate: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Ending {
+    /// Publish the message.
+    Commit,
+    /// Discard the message.
+    Rollback,
+    /// Leave it for the broker to ask the group.
+    Unknown,
+}
+
+fn property(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+enum Sender {
+    Plain(Producer),
+    Requesting(Producer),
+    Transactional(TransactionalProducer, Ending),
+}
+
+enum Answer {
+    Stored(Receipt),
+    Reply(Received),
+}
+
+pub fn run(globals: &Globals, options: &Options) -> anyhow::Result<()> {
+    globals.with_client(async |client| {
+        let sender = Sender::start(client, globals, options).await?;
+        let (failed, next_turn) = (Notify::new(), Cell::new(Instant::now()));
+        let send = async |body: anyhow::Result<Vec<u8>>| {
+            if let Some(rate) = options.rate {
+                let turn = next_turn.get().max(Instant::now());
+                next_turn.set(turn + Duration::from_secs(1) / rate.get());
+                sleep_until(turn).await;
+            }
+            anyhow::Ok(sender.send(options.message(body?), globals.timeout).await?)
+        };
+        let in_flight = if options.order_key.is_some() { 1 } else { SENDS_IN_FLIGHT };
+        let mut answers = pin!(
+            bodies(options)
+                .take_until(failed.notified())
+                .map(|body| send(body))
+                .buffered(in_flight)
+        );
+        // After a failure nothing more is read, but what is on its way is still reported.
+        let mut result = Ok(());
+        while let Some(answer) = answers.next().await {
+            result = result.and(answer.and_then(|answer| print(globals, &answer)));
+            if result.is_err() {
+                failed.notify_one();
+            }
+        }
+        result
+    })
+}
+
+fn bodies(options: &Options) -> impl Stream<Item = anyhow::Result<Vec<u8>>> {
+    if let Some(body) = &options.body {
+        return stream::iter([Ok(body.as_encoded_bytes().to_vec())]).left_stream();
+    }
+    let lines = stream::try_unfold(BufReader::new(tokio::io::stdin()), |mut input| async {
+        loop {
+            let mut line = Vec::new();
+            let mut limited = (&mut input).take(LINE_BYTES_MAX as u64 + 2);
+            if limited.read_until(b'\n', &mut line).await.context("standard input")? == 0 {
+                return Ok(None);
+            }
+            if line.pop_if(|last| *last == b'\n').is_some() {
+                line.pop_if(|last| *last == b'\r');
+            }
+            ensure!(line.len() <= LINE_BYTES_MAX, "a line is over {LINE_BYTES_MAX} bytes");
+            if !line.is_empty() {
+                return Ok(Some((line, input)));
+            }
+        }
+    });
+    lines.right_stream()
+}
+
+impl Options {
+    fn message(&self, body: Vec<u8>) -> Message {
+        let mut message = Message::new(&self.topic, body);
+        message = self.tag.iter().fold(message, Message::tag);
+        message = self.keys.iter().fold(message, Message::key);
+        message = self.order_key.iter().fold(message, Message::order_key);
+        message = self.unique_key.iter().fold(message, Message::unique_key);
+        message = self.delay.into_iter().fold(message, Message::deliver_after);
+        message = self.deliver_at.into_iter().fold(message, Message::deliver_at);
+        message = self.delay_level.into_iter().fold(message, Message::delay_level);
+        for (name, value) in &self.properties {
+            message.set_property(name, value);
+        }
+        message
+    }
+}
+
+impl Sender {
+    async fn start(client: &Client, globals: &Globals, options: &Options) -> anyhow::Result<Self> {
+        if let Some(ending) = options.transaction {
+            let builder =
+                client.transactional_producer(&options.group, |_| async { Decision::Unknown });
+            return Ok(Self::Transactional(
+                builder.timeout(globals.timeout).start().await?,
+                ending,
+            ));
+        }
+        let mut builder = client.producer().timeout(globals.timeout);
+        if options.unique_key.is_some() {
+            builder = builder.retry_on_same_broker();
+        }
+        let producer = builder.start().await?;
+        Ok(if options.request { Self::Requesting(producer) } else { Self::Plain(producer) })
+    }
+
+    async fn send(
+        &self,
+        message: Message,
+        timeout: Duration,
+    ) -> Result<Answer, apogee_client::Error> {
+        match self {
+            Self::Plain(producer) => producer.send(message).await.map(Answer::Stored),
+            Self::Requesting(producer) => {
+                producer.request(message, timeout).await.map(Answer::Reply)
+            }
+            Self::Transactional(producer, ending) => {
+                let transaction = producer.prepare(message).await?;
+                let receipt = transaction.receipt().clone();
+                match ending {
+                    Ending::Commit => transaction.commit().await?,
+                    Ending::Rollback => transaction.rollback().await?,
+                    Ending::Unknown => drop(transaction),
+                }
+                Ok(Answer::Stored(receipt))
+            }
+        }
+    }
+}
+
+fn print(globals: &Globals, answer: &Answer) -> anyhow::Result<()> {
+    let receipt = match answer {
+        Answer::Reply(reply) => {
+            return Ok(globals.output.print(reply.body(), || describe(reply))?);
+        }
+        Answer::Stored(receipt) => receipt,
+    };
+    let (id, queue, offset) = (receipt.id(), receipt.queue(), receipt.offset());
+    let handle = receipt.recall_handle().map(ToString::to_string);
+    let text = match &handle {
+        Some(handle) => format!("{id} {queue} recall handle {handle}"),
+        None => format!("{id} {queue} offset {offset}"),
+    };
+    let json = || {
+        json!({
+            "id": id,
+            "offset_id": receipt.offset_id(),
+            "topic": queue.topic(),
+            "broker": queue.broker(),
+            "queue": queue.id(),
+            "offset": offset,
+            "recall_handle": handle,
+        })
+    };
+    Ok(globals.output.print(text, json)?)
+}

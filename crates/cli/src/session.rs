@@ -1,0 +1,62 @@
+//! What the commands that talk to a cluster have in common.
+
+use std::io;
+use std::time::Duration;
+
+use apogee_client::Client;
+use clap::Args;
+
+use crate::output::{Format, Log};
+
+#[derive(Args)]
+pub struct Globals {
+    // The defaults are not the parser's, because `serve` shares this flag and must not get them.
+    /// Name servers, separated by semicolons [env: NAMESRV_ADDR] [default: 127.0.0.1:9876]
+    #[arg(short, long, global = true, value_name = "HOST:PORT;...")]
+    namesrv: Option<String>,
+    /// How results are printed.
+    #[arg(short, long, global = true, value_enum, value_name = "FORMAT", default_value_t = Format::Text)]
+    pub output: Format,
+    /// How long to wait for a server's answer, or for the reply to a request.
+    #[arg(long, global = true, value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
+    pub timeout: Duration,
+}
+
+impl Globals {
+    pub fn name_servers(&self) -> String {
+        let from_environment =
+            || std::env::var("NAMESRV_ADDR").ok().filter(|list| !list.is_empty());
+        self.namesrv.clone().or_else(from_environment).unwrap_or_else(|| "127.0.0.1:9876".into())
+    }
+
+    /// Runs a command with a client, and closes that however the command ends.
+    pub fn with_client(
+        &self,
+        command: impl AsyncFnOnce(&Client) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        tracing_subscriber::fmt()
+            .with_max_level(tracing::Level::WARN)
+            .with_ansi(false)
+            .with_target(false)
+            .without_time()
+            .with_writer(|| Log)
+            .init();
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let result = runtime.block_on(async {
+            let client = Client::builder(self.name_servers()).request_timeout(self.timeout);
+            let client = client.connect().await?;
+            let result = command(&client).await;
+            let closed = client.close().await;
+            result.and(closed.map_err(Into::into))
+        });
+        // A read of standard input cannot be cancelled, and would be waited for.
+        runtime.shutdown_background();
+        result
+    }
+}
+
+/// Whether the reader of our output has had enough, as `head` does.
+pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -32,6 +32,17 @@ fn follows_references() {
 }
 
 #[test]
+fn references_cannot_turn_kilobytes_into_a_gigabyte() {
+    let decode = |links| {
+        let objects = [r#"{"":0}"#; 1000].join(",");
+        let links = vec![r#"{"$ref":"$.a"}"#; links].join(",");
+        json::decode::<Heartbeat>(format!(r#"{{"a":[{objects}],"b":[{links}]}}"#).as_bytes())
+    };
+    assert!(decode(10).is_ok());
+    assert!(decode(2300).is_err());
+}
+
+#[test]
 fn reads_a_go_heartbeat() {
     let body = br#"{"clientID":"c","producerDataSet":null,"consumerDataSet":[{"groupName":"g",
         "consumeType":"CONSUME_PASSIVELY","messageModel":"BroadCasting","consumeFromWhere":"UNKNOWN",

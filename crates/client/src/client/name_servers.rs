@@ -112,10 +112,13 @@ impl NameServers {
                     self.prefer(&peer);
                     result = Ok(None);
                 }
-                Err(failure) if result.is_err() => {
-                    result = Err(Error::of_read(failure).context("no name server answers"));
+                Err(failure) => {
+                    if failure.is_timeout() {
+                        peer.drop_connections();
+                    }
+                    result =
+                        result.or(Err(Error::of_read(failure).context("no name server answers")));
                 }
-                Err(_) => {}
             }
         }
         result

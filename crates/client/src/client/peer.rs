@@ -1,6 +1,7 @@
 //! One server, and the connections to it, which are opened again whenever they are found closed.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use apogee_protocol::Command;
@@ -13,7 +14,10 @@ use super::Shared;
 use super::registry::Registry;
 use super::service::BrokerRequests;
 use crate::Error;
-use crate::raw::{Interceptor, Link};
+use crate::raw::{Failure, Interceptor, Link};
+
+/// One late answer is only a busy broker.
+const SILENT_HEARTBEATS_MAX: u32 = 3;
 
 /// What all connections of a client have in common.
 pub(super) struct Dialer {
@@ -33,6 +37,7 @@ pub(crate) struct Peer {
     vip_link: Mutex<Option<Link>>,
     /// Held during a heartbeat, so that a stale one cannot undo a later change of membership.
     introduction: tokio::sync::Mutex<Option<Introduction>>,
+    silent_heartbeats: AtomicU32,
 }
 
 /// The last heartbeat that a broker confirmed. Membership lasts as long as its connection.
@@ -57,6 +62,7 @@ impl Peer {
             link: Mutex::default(),
             vip_link: Mutex::default(),
             introduction: tokio::sync::Mutex::default(),
+            silent_heartbeats: AtomicU32::new(0),
         })
     }
 
@@ -102,7 +108,9 @@ impl Peer {
         let (link, time) = (self.link(), Instant::now());
         let (revision, heartbeat) = client.registry.heartbeat(&client.id);
         let call = link.call(Command::new(request::HEARTBEAT).with_json(&heartbeat));
-        call.within(self.dialer.timeout).await.map_err(Error::of_read).inspect_err(|error| {
+        let result = call.within(self.dialer.timeout).await;
+        self.note_silence(result.as_ref().is_err_and(Failure::is_timeout));
+        result.map_err(Error::of_read).inspect_err(|error| {
             tracing::debug!(broker = self.broker, %error, "a heartbeat failed");
         })?;
         *last = Some(Introduction { link, revision, time });
@@ -110,6 +118,21 @@ impl Peer {
             client.registry.rebalance_all();
         }
         Ok(())
+    }
+
+    /// A host that vanished never closes its connections, and TCP takes many minutes to notice.
+    fn note_silence(&self, is_silent: bool) {
+        let count = if is_silent { self.silent_heartbeats.load(Ordering::Relaxed) + 1 } else { 0 };
+        self.silent_heartbeats.store(count % SILENT_HEARTBEATS_MAX, Ordering::Relaxed);
+        if count == SILENT_HEARTBEATS_MAX {
+            self.drop_connections();
+        }
+    }
+
+    pub(super) fn drop_connections(&self) {
+        for link in [&self.link, &self.vip_link].into_iter().filter_map(|slot| slot.lock().take()) {
+            link.connection().close();
+        }
     }
 
     /// Leaves a group. If this fails, the connection is closed, which has the same effect.

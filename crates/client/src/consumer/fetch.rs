@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_protocol::header::{PullRequest, pull_flag};
-use apogee_remoting::CallError;
 use tokio::time::{Instant, sleep};
 
 use super::lane::{Lane, RETRY_INTERVAL};
@@ -128,7 +127,7 @@ async fn pull(
 /// Waits for a request that the broker may hold. Silence far beyond that is a dead connection.
 pub(super) async fn long_poll<T>(mut call: Call<T>, hold: Duration) -> Result<T, Error> {
     let result = call.until(Instant::now() + hold + STALL_MARGIN).await;
-    if matches!(result, Err(Failure::Call(CallError::TimedOut))) {
+    if result.as_ref().is_err_and(Failure::is_timeout) {
         call.link().connection().close();
     }
     result.map_err(Error::of_read)
@@ -140,7 +139,7 @@ pub(super) async fn recover(group: &Group, lane: &Lane, error: Error) {
     if lane.meter.may_warn(Instant::now()) {
         tracing::warn!(group = group.name, %error, "a queue cannot be read, and is tried again");
     }
-    if error.kind() != ErrorKind::Unavailable {
+    if !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown) {
         *group.refusal.lock() = Some(error);
         group.arrivals.notify_waiters();
     }

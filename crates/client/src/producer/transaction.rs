@@ -140,21 +140,25 @@ impl Half<'_> {
             let group = client.namespace.strip(&sender.group);
             tracer.decided(&group, self.subject, link.address(), decision, self.from_check);
         }
-        let decision = match decision {
+        let flag = match decision {
             Decision::Commit => system_flag::COMMIT,
             Decision::Rollback => system_flag::ROLLBACK,
-            Decision::Unknown => return Ok(()),
+            Decision::Unknown => 0,
         };
         let request = Command::new(request::END_TRANSACTION).with_header(&EndTransactionRequest {
             producer_group: &sender.group,
             half_offset: self.offset,
             physical_offset: self.physical_offset,
-            decision,
+            decision: flag,
             from_check: self.from_check,
             message_id: Some(self.subject.id),
             transaction_id: Some(self.subject.id),
             topic: Some(&client.namespace.wrap(self.subject.topic)),
         });
+        if decision == Decision::Unknown {
+            // Apache does not answer this one.
+            return link.oneway(request).map_err(Error::of_write);
+        }
         // Never retried: Apache publishes a message once for each commit that it gets.
         let result = link.call(request).within(client.request_timeout).await;
         result.map(drop).map_err(Error::of_write)

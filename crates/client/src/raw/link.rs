@@ -32,6 +32,10 @@ impl Failure {
         Self::Refused { code: response.code, remark: response.remark }
     }
 
+    pub(crate) fn is_timeout(&self) -> bool {
+        matches!(self, Self::Call(CallError::TimedOut))
+    }
+
     pub fn code(&self) -> Option<i32> {
         match self {
             Self::Refused { code, .. } => Some(*code),

@@ -23,8 +23,10 @@ pub fn external_name_server() -> Option<String> {
     std::env::var("APOGEE_TEST_NAMESRV").ok()
 }
 
+/// The broker has a room in its name, for the strategies that go by rooms.
 pub fn node(directory: &TempDir) -> apogee_server::Builder {
     Server::builder(directory.path())
+        .broker_name("east@broker")
         .flush(Flush::Async)
         .delay_levels([4 * MOMENT; 18])
         .transaction_timeout(SECOND)

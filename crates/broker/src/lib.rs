@@ -9,6 +9,7 @@
 
 pub mod assignment;
 mod attributes;
+mod audit;
 mod broker;
 mod draft;
 mod groups;
@@ -27,6 +28,7 @@ mod timers;
 mod topics;
 mod transactions;
 
+pub use audit::Auditor;
 pub use broker::{Broker, Event, Now};
 pub use draft::Draft;
 pub use groups::Subscribe;

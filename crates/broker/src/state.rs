@@ -6,6 +6,7 @@
 mod change;
 mod group;
 mod recent;
+mod repaired;
 mod topic;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -15,19 +16,21 @@ use apogee_store::{
     Entry, Message, Millis, Origin, Placement, Position, QueueKey, Replay, TimerKey, TopicId,
 };
 use minicbor::{Decode, Encode};
+use rustc_hash::FxHashMap;
 
 pub(crate) use change::{Change, GroupChange, Leased};
 pub(crate) use group::{Group, Lease, Progress, Subscription};
 pub use group::{GroupSettings, PopMode};
 pub use recent::Stored;
 pub(crate) use recent::{Window, fingerprint};
+pub(crate) use repaired::{Holes, Repaired};
 pub use topic::TopicSettings;
 pub(crate) use topic::{Queue, Topic};
 
 #[derive(Default, Encode, Decode)]
 pub struct State {
     #[n(0)]
-    pub(crate) topics: BTreeMap<TopicId, Topic>,
+    pub(crate) topics: FxHashMap<TopicId, Topic>,
     #[n(1)]
     pub(crate) next_topic_id: TopicId,
     #[n(2)]
@@ -38,6 +41,9 @@ pub struct State {
     pub(crate) halves: BTreeMap<Position, Half>,
     #[n(5)]
     pub(crate) next_half_sequence: u64,
+    /// What the last repair left, so that it is not taken for new damage.
+    #[n(6)]
+    pub(crate) holes: Option<Holes>,
     /// The topics that have a retention of their own.
     #[cbor(skip)]
     pub(crate) retentions: BTreeSet<(Millis, TopicId)>,
@@ -133,10 +139,16 @@ impl State {
                 }
             }
             Change::TimerSkipped { timer } => self.pass_timer(timer),
-            Change::RolledBack { half } => drop(self.halves.remove(&half)),
+            Change::RolledBack { half } => {
+                if let Some(Half { topic, .. }) = self.halves.remove(&half) {
+                    self.forget(topic, half);
+                }
+            }
+            Change::Forgotten { topic, position } => self.forget(topic, position),
             Change::Checked { half } => self.change_half(half, |half| half.checks += 1),
             Change::Parked { half } => self.change_half(half, |half| half.parked = true),
             Change::Expired { min_offsets } => self.expire(&min_offsets),
+            Change::Repaired(repaired) => self.apply_repair(repaired),
         }
     }
 
@@ -191,6 +203,12 @@ impl State {
         };
         self.halves.insert(position, half);
         self.next_half_sequence = sequence + 1;
+    }
+
+    fn forget(&mut self, topic: TopicId, position: Position) {
+        if let Some(topic) = self.topics.get_mut(&topic) {
+            topic.recent.forget(position);
+        }
     }
 
     fn change_half(&mut self, position: Position, change: fn(&mut Half)) {

@@ -7,6 +7,7 @@ mod output;
 mod produce;
 mod serve;
 mod session;
+mod store;
 mod topic;
 
 use std::process::ExitCode;
@@ -41,6 +42,8 @@ enum Command {
     /// Act on single messages.
     #[command(subcommand)]
     Message(message::Command),
+    /// Inspect, verify, repair or back up a data directory.
+    Store(store::Options),
     /// Measure the rate and latency of any RocketMQ broker.
     Bench(bench::Options),
 }
@@ -63,6 +66,7 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
         Command::Consume(options) => consume::run(&arguments.globals, &options),
         Command::Topic(command) => topic::run(&arguments.globals, &command),
         Command::Message(command) => message::run(&arguments.globals, &command),
+        Command::Store(options) => store::run(arguments.globals.output, &options),
         Command::Bench(options) => bench::run(&arguments.globals.name_servers(), &options),
     }
 }

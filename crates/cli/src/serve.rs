@@ -152,15 +152,19 @@ impl Options {
     }
 }
 
+/// The usual soft limit of 1,024 is far too few connections. If it cannot be raised, fewer are taken.
+pub fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
 pub fn run(options: &Options) -> anyhow::Result<()> {
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .init();
-    // The usual soft limit of 1,024 is far too few connections. If it cannot be raised, fewer are taken.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    raise_descriptor_limit();
 
     tokio::runtime::Runtime::new()?.block_on(async {
         let (mut terminate, mut interrupt) =

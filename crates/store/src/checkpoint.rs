@@ -6,7 +6,7 @@ use crate::{LogId, Position, Store, StoreError};
 
 pub const CHECKPOINT_SUFFIX: &str = ".checkpoint";
 
-fn name(position: Position) -> String {
+pub(crate) fn name(position: Position) -> String {
     format!("{position:020}{CHECKPOINT_SUFFIX}")
 }
 
@@ -54,7 +54,7 @@ impl Checkpoints {
     }
 }
 
-fn decode(mut bytes: Vec<u8>, expected: FileHeader) -> Result<Vec<u8>, Flaw> {
+pub(crate) fn decode(mut bytes: Vec<u8>, expected: FileHeader) -> Result<Vec<u8>, Flaw> {
     if FileHeader::decode(&bytes, CHECKPOINT_MAGIC)? != expected {
         return Err(Flaw::Corrupt("it belongs to another log or position"));
     }

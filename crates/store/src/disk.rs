@@ -3,6 +3,7 @@
 mod local;
 mod mapping;
 mod memory;
+mod read_only;
 
 use std::io;
 use std::ops::Range;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 pub use local::{LocalDisk, lock_directory};
 pub use memory::{Fault, MemoryDisk, SkippedSync};
+pub use read_only::ReadOnlyDisk;
 
 use crate::StoreError;
 
@@ -23,7 +25,7 @@ pub enum Folder {
 impl Folder {
     pub const ALL: [Self; 3] = [Self::Log, Self::Index, Self::Checkpoints];
 
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Log => "log",
             Self::Index => "index",

@@ -9,15 +9,17 @@ pub enum StoreError {
     Locked(PathBuf),
     #[error(
         "{path} is damaged at byte {offset} ({reason}); nothing was cut off: \
-         restore the file from a backup"
+         stop the node and run `apogee store repair`, or restore a backup"
     )]
     Damaged { path: PathBuf, offset: u64, reason: &'static str },
-    #[error("{path} lacks {missing}; restore the data directory from a backup")]
+    #[error("{path} lacks {missing}; run `apogee store repair`, or restore a backup")]
     Incomplete { path: PathBuf, missing: &'static str },
     #[error("{path} holds {what} that this version does not know; run a newer Apogee")]
     Unknown { path: PathBuf, what: String },
     #[error("the index file {0} is damaged, and is being rebuilt; try again shortly")]
     IndexDamaged(PathBuf),
+    #[error("there is no room on the disk for {0}")]
+    Full(PathBuf),
     #[error("the log takes no more writes after a failed write or sync")]
     Halted,
 }

@@ -4,6 +4,7 @@
 //! made of parts that each cover neighbouring segments. The newest segment's rows are in memory.
 //! A closed segment's rows become a sorted file, a *run*, and runs are merged so that they stay few.
 
+mod check;
 mod fresh;
 mod row;
 mod run;
@@ -12,9 +13,10 @@ mod table;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+pub use check::Outline;
 pub use fresh::{Fresh, Rows};
 pub use row::{KeyRow, KeySpace, Slot, TimerSlot};
-pub use run::Run;
+pub use run::{Run, SUFFIX as RUN_SUFFIX};
 
 use crate::{Millis, Patience, Position, QueueKey, ReadError, TimerKey};
 

@@ -27,6 +27,7 @@ mod scan;
 mod segment;
 mod sparse;
 mod store;
+pub mod tools;
 mod upkeep;
 
 pub use error::{ReadError, StoreError};
@@ -46,8 +47,9 @@ pub type Millis = i64;
 
 /// Where a leader's batches go: straight to its store, or through consensus first.
 pub trait Log: Send {
-    /// Takes the next batch. What becomes of it is reported to the log's [`Observer`].
-    fn propose(&mut self, batch: &mut Batch);
+    /// Takes the next batch. What becomes of it is reported to the log's [`Observer`]. An error
+    /// says why the log cannot take it yet, and the same batch has to be proposed again.
+    fn propose(&mut self, batch: &mut Batch) -> Result<(), StoreError>;
 }
 
 /// Hears from a [`Log`], on any thread.

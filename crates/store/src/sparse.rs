@@ -58,7 +58,8 @@ impl SparseWriter {
         self.close_batch();
         self.flush()?;
         let header = BatchHeader {
-            synced_index: 0,
+            // The file gets its name only once it is synced, so a flaw in it is never a torn tail.
+            synced_index: end_index,
             kind: BatchKind::SegmentEnd,
             index: end_index,
             position: end,

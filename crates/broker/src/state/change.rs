@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use apogee_store::{Millis, Position, QueueKey, TimerKey, TopicId};
 use minicbor::{Decode, Encode};
 
-use super::{GroupSettings, PopMode, Subscription, TopicSettings};
+use super::{GroupSettings, PopMode, Repaired, Subscription, TopicSettings};
 
 #[derive(Encode, Decode)]
 #[rustfmt::skip]
@@ -22,6 +22,9 @@ pub(crate) enum Change {
     #[n(7)] Checked { #[n(0)] half: Position },
     #[n(8)] Parked { #[n(0)] half: Position },
     #[n(9)] Expired { #[n(0)] min_offsets: BTreeMap<QueueKey, u64> },
+    #[n(10)] Repaired(#[n(0)] Repaired),
+    /// A recalled message no longer counts for deduplication.
+    #[n(11)] Forgotten { #[n(0)] topic: TopicId, #[n(1)] position: Position },
 }
 
 #[derive(Encode, Decode)]

@@ -99,10 +99,10 @@ impl Disk for LocalDisk {
     }
 }
 
-struct LocalFile {
-    file: fs::File,
+pub(super) struct LocalFile {
+    pub file: fs::File,
     /// Without a mapping every read counts as cold, which is slower but correct.
-    mapping: OnceLock<Option<Mapping>>,
+    pub mapping: OnceLock<Option<Mapping>>,
 }
 
 impl File for LocalFile {

@@ -15,14 +15,14 @@ use crate::segment::Summary;
 use crate::{LogId, Millis, Position, StoreError};
 
 /// Carries the layout's version. A file of another layout is not listed, and so is rebuilt.
-const SUFFIX: &str = ".run1";
+pub const SUFFIX: &str = ".run1";
 /// The footer's length and checksum.
-const TRAILER_BYTES: u64 = 8;
+pub(super) const TRAILER_BYTES: u64 = 8;
 
 #[derive(Encode, Decode)]
-struct Footer {
+pub(super) struct Footer {
     #[n(0)]
-    segments: Vec<Summary>,
+    pub segments: Vec<Summary>,
     #[n(1)]
     tables: [Vec<Level>; 3],
 }
@@ -187,7 +187,7 @@ fn keep_times_rising() -> impl FnMut(QueueRow) -> QueueRow {
     }
 }
 
-fn read_footer(file: &NamedFile, log: LogId) -> Option<Footer> {
+pub(super) fn read_footer(file: &NamedFile, log: LogId) -> Option<Footer> {
     let end = file.size().ok()?.checked_sub(TRAILER_BYTES)?;
     let trailer = file.read(end..end + TRAILER_BYTES).ok()?;
     let (&[length, checksum], _) = trailer.as_chunks() else { return None };

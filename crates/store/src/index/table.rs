@@ -10,9 +10,9 @@ use super::Run;
 use crate::disk::NamedFile;
 use crate::{Patience, ReadError, StoreError};
 
-const BLOCK_BYTES: usize = 4096;
+pub(super) const BLOCK_BYTES: usize = 4096;
 /// A block ends in a checksum.
-const ROW_AREA_BYTES: usize = BLOCK_BYTES - 4;
+pub(super) const ROW_AREA_BYTES: usize = BLOCK_BYTES - 4;
 const BLOCKS_PER_TRANSFER: usize = 64;
 
 const fn rows_per_block(words: usize) -> usize {
@@ -101,7 +101,7 @@ impl<'a> TableWriter<'a> {
 }
 
 /// Starts from the block's place, so that neither a moved block nor one of zeros passes.
-fn checksum(row_area: &[u8], offset: u64) -> [u8; 4] {
+pub(super) fn checksum(row_area: &[u8], offset: u64) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new_with_initial((offset / BLOCK_BYTES as u64) as u32);
     hasher.update(row_area);
     hasher.finalize().to_le_bytes()

@@ -1,0 +1,160 @@
+//! A committed data directory of format version 1, which every later release must open.
+
+mod generate;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use apogee_broker::{PullStatus, Stored};
+use apogee_node::{Outcome, Pull, Selection};
+use apogee_protocol::body::MessageQueue;
+use apogee_protocol::name::UNDECIDED_TOPIC;
+use apogee_store::disk::ReadOnlyDisk;
+use apogee_store::tools::{Audit, Conclusion, TopicSummary};
+use apogee_store::{Entry, Origin, Placement, Position, Replay};
+
+use super::*;
+
+fn directory() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1")
+}
+
+fn locked_queue() -> Vec<MessageQueue> {
+    vec![MessageQueue { topic: "t".into(), broker_name: "broker-a".into(), queue_id: 0 }]
+}
+
+/// Collects the kinds of entry, and the half messages.
+#[derive(Default)]
+struct Census {
+    kinds: BTreeSet<String>,
+    halves: Vec<Stored>,
+}
+
+impl Replay for &mut Census {
+    fn restore(&mut self, _: &[u8]) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn replay(&mut self, _: Position, _: &Entry) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+impl Audit for &mut Census {
+    fn note(&mut self, position: Position, entry: &Entry) {
+        match entry {
+            Entry::Cancellation(_) => _ = self.kinds.insert("cancellation".into()),
+            // A variant is an array of its number and its fields. A group's follows the group's name.
+            Entry::Change([_, 4, _, name, rest @ ..]) => {
+                self.kinds.insert(format!("group change {}", rest[usize::from(name & 31) + 1]));
+            }
+            Entry::Change(change) => _ = self.kinds.insert(format!("change {}", change[1])),
+            Entry::Message(message) => {
+                let placement = match message.placement {
+                    Placement::Queued { .. } => "queued",
+                    Placement::Scheduled { .. } => "scheduled",
+                    Placement::Half { sequence } => {
+                        self.halves.push(Stored {
+                            position,
+                            queue: 0,
+                            offset: sequence,
+                            due: None,
+                        });
+                        "half"
+                    }
+                };
+                let origin = match message.origin {
+                    Origin::Producer => "from a producer",
+                    Origin::Timer(_) => "from a timer",
+                    Origin::Half(_) => "from a half",
+                    Origin::Copy(_) => "a copy",
+                };
+                self.kinds.extend([placement.into(), origin.into()]);
+            }
+        }
+    }
+
+    fn topics(&self) -> Vec<TopicSummary> {
+        Vec::new()
+    }
+
+    fn conclude(self, _: &[Range<Position>]) -> Conclusion {
+        Conclusion::default()
+    }
+}
+
+fn census(disk: &dyn Disk) -> Census {
+    let mut census = Census::default();
+    tools::verify(disk, &mut census, &()).unwrap();
+    census
+}
+
+#[test]
+fn it_holds_every_kind_of_batch_and_entry() {
+    let disk = ReadOnlyDisk::open(&directory()).unwrap();
+    assert_sound(&disk);
+    // A cancellation, three placements, four origins, eleven changes and nine changes to a group.
+    let kinds = census(&disk).kinds;
+    assert_eq!(kinds.len(), 1 + 3 + 4 + 11 + 9, "{kinds:?}");
+    let segments = names(&disk, Folder::Log);
+    let log: Vec<_> = segments.iter().flat_map(|name| read(&disk, Folder::Log, name)).collect();
+    let headers = log.windows(19).filter(|header| header.starts_with(b"\xA9BAT"));
+    assert_eq!(headers.map(|header| header[18]).collect::<BTreeSet<_>>(), [1, 2, 255].into());
+}
+
+#[tokio::test(start_paused = true)]
+async fn its_checkpoint_and_its_log_each_give_the_same_broker() {
+    let committed = ReadOnlyDisk::open(&directory()).unwrap();
+    check(copy(&committed, &[Folder::Log, Folder::Checkpoints])).await;
+    check(copy(&committed, &[Folder::Log])).await;
+}
+
+async fn check(disk: Arc<MemoryDisk>) {
+    let [_, _, parked, open] = census(&*disk).halves[..] else { panic!("there are four halves") };
+    let clock = TestClock::new();
+    clock.jump(60 * SECOND);
+    let rig = Rig::start(Config::default(), disk, clock).await.unwrap();
+    let node = &rig.node;
+
+    let messages = rig.read("t").await.unwrap();
+    assert_eq!(bodies(&messages), ["first", "second", "fired", "committed"]);
+    assert_eq!(messages.iter().map(|got| got.offset).collect::<Vec<_>>(), [1, 2, 3, 4]);
+    assert!(node.view_message(&rig.caller, messages[0].position).await.is_ok());
+    assert_eq!(rig.send("t", 0, "second", &[]).await.unwrap().position, messages[1].position);
+    assert_eq!(bodies(&rig.read(UNDECIDED_TOPIC).await.unwrap()), ["parked"]);
+    assert!(node.topic("gone").is_err());
+    assert_eq!(node.queue_ranges("brief").unwrap()[0].min, 1);
+    assert_eq!(node.expired_unconsumed("g"), 1);
+
+    assert_eq!(node.subscriptions("g")[0].sub_string, "a || b");
+    assert_eq!(node.group_offset("g", "t", 0, false), Some(2));
+    assert_eq!(node.group_offset("former", "t", 0, false), Some(3));
+    assert!(node.groups().unwrap().await.unwrap().iter().all(|(group, _)| group != "former"));
+    assert!(node.lock("g", "other", locked_queue()).unwrap().await.unwrap().is_empty());
+    assert_eq!(node.lock("g", "owner", locked_queue()).unwrap().await.unwrap(), locked_queue());
+    // One group was told of its reset, and the other has yet to be.
+    assert_eq!(rig.pull("t", 0, 3, "*", 0).await.unwrap().plan.status, PullStatus::Found);
+    let pull = Pull {
+        group: "g",
+        topic: "t",
+        queue: 0,
+        offset: 3,
+        messages_max: 1,
+        bytes_max: 1,
+        commit: None,
+        hold: Default::default(),
+        selection: Selection::Registered(1),
+    };
+    assert_eq!(node.pull(&rig.caller, pull).await.unwrap().plan.status, PullStatus::Reset);
+
+    // The first message is acknowledged, and the second is invisible for an hour.
+    let pop = pop_of("t", 8, DAY);
+    assert_eq!(bodies(&rig.pop(&pop, 0).await.unwrap().1), ["fired", "committed"]);
+    rig.end(parked, Outcome::Commit).await.unwrap();
+    rig.end(open, Outcome::Commit).await.unwrap();
+    rig.clock.jump(3600 * SECOND);
+    pass(SECOND).await;
+    assert_eq!(bodies(&rig.pop(&pop, 0).await.unwrap().1), ["second", "parked", "open", "pending"]);
+    node.stop().await.unwrap();
+}

@@ -110,12 +110,8 @@ pub fn run(globals: &Globals, options: &Options) -> anyhow::Result<()> {
             anyhow::Ok(sender.send(options.message(body?), globals.timeout).await?)
         };
         let in_flight = if options.order_key.is_some() { 1 } else { SENDS_IN_FLIGHT };
-        let mut answers = pin!(
-            bodies(options)
-                .take_until(failed.notified())
-                .map(|body| send(body))
-                .buffered(in_flight)
-        );
+        let mut answers =
+            pin!(bodies(options).take_until(failed.notified()).map(&send).buffered(in_flight));
         // After a failure nothing more is read, but what is on its way is still reported.
         let mut result = Ok(());
         while let Some(answer) = answers.next().await {

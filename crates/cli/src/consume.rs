@@ -159,7 +159,14 @@ pub fn run(globals: &Globals, options: &Options) -> anyhow::Result<()> {
     let result = globals.with_client(async |client| {
         let interrupted = CancellationToken::new();
         let interrupt = interrupted.clone();
-        tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| interrupt.cancel()) });
+        tokio::spawn(async move {
+            if tokio::signal::ctrl_c().await.is_ok() {
+                interrupt.cancel();
+                // The orderly way out may be stuck behind a full pipe.
+                let _ = tokio::signal::ctrl_c().await;
+                std::process::exit(130);
+            }
+        });
         let producer = client.producer().timeout(globals.timeout).start().await?;
         let reader = Reader { globals, options, client, producer, interrupted };
         match &options.group {

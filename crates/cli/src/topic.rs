@@ -18,9 +18,9 @@ pub enum Command {
 pub struct Create {
     /// The topic's name: letters, digits and the signs _ - % |
     topic: String,
-    /// The number of queues on each broker.
-    #[arg(long, value_name = "COUNT", default_value_t = 8)]
-    queues: u32,
+    /// The number of queues on each broker [default: as many as it has, or 8].
+    #[arg(long, value_name = "COUNT")]
+    queues: Option<u32>,
     /// Only on the brokers of this cluster.
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
@@ -34,15 +34,15 @@ pub struct Create {
 
 pub fn run(globals: &Globals, command: &Command) -> anyhow::Result<()> {
     let Command::Create(options) = command;
-    let (name, queues) = (&options.topic, options.queues);
-    let mut topic = Topic::new(name).queues(queues);
+    let name = &options.topic;
+    let mut topic = options.queues.into_iter().fold(Topic::new(name), Topic::queues);
     topic = options.cluster.iter().fold(topic, Topic::cluster);
     topic = options.dedup_window.into_iter().fold(topic, Topic::dedup_window);
     topic = options.dedup_entries.into_iter().fold(topic, Topic::dedup_entries);
     globals.with_client(async |client| {
         let brokers = client.admin().create_topic(topic).await?;
-        let text = format!("{name} has {queues} queues on {}", brokers.join(", "));
-        let json = || json!({ "topic": name, "queues": queues, "brokers": brokers });
+        let text = format!("{name} is on {}", brokers.join(", "));
+        let json = || json!({ "topic": name, "brokers": brokers });
         Ok(globals.output.print(text, json)?)
     })
 }

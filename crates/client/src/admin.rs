@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use crate::error::check_range;
 use crate::{Client, Error, ErrorKind, clock};
 
+const QUEUES_DEFAULT: u32 = 8;
 /// How often a name server is asked whether it has heard of a new topic.
 const ROUTE_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -31,20 +32,20 @@ pub struct Admin {
 #[must_use]
 pub struct Topic {
     name: String,
-    queues: u32,
+    queues: Option<u32>,
     cluster: Option<String>,
     attributes: BTreeMap<String, String>,
 }
 
 impl Topic {
-    /// A topic with eight queues on every broker.
+    /// A topic on every broker, with the queues that it already has, or else eight.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), queues: 8, cluster: None, attributes: BTreeMap::new() }
+        Self { name: name.into(), queues: None, cluster: None, attributes: BTreeMap::new() }
     }
 
     /// Sets the number of queues on each broker, from 1 to 65,536.
     pub fn queues(mut self, queues: u32) -> Self {
-        self.queues = queues;
+        self.queues = Some(queues);
         self
     }
 
@@ -113,7 +114,16 @@ impl Admin {
         shared.check_open()?;
         let name = shared.namespace.wrap(&topic.name);
         name::check_topic(&topic.name).and(name::check_topic(&name)).map_err(Error::of_name)?;
-        check_range("the number of queues", topic.queues, 1..=1 << 16)?;
+        let count = match topic.queues {
+            Some(count) => count,
+            // Fewer queues would strand messages, and any other number would move order keys.
+            None => {
+                let route = shared.routes.fetch(&topic.name, Duration::ZERO).await?;
+                let existing = route.readable.iter().filter(|_| route.exists);
+                existing.map(|queue| queue.id() + 1).max().unwrap_or(QUEUES_DEFAULT)
+            }
+        };
+        check_range("the number of queues", count, 1..=1 << 16)?;
         let attributes = topic.attribute_changes()?;
         let known = shared.routes.fetch_cluster().await?.broker_addr_table.into_values();
         let brokers: Vec<_> = known
@@ -125,7 +135,7 @@ impl Admin {
         }
         for broker in &brokers {
             let link = shared.routes.master(broker)?.link();
-            let call = link.create_topic(&name, topic.queues, Some(&attributes));
+            let call = link.create_topic(&name, count, Some(&attributes));
             let result = call.within(shared.request_timeout).await;
             result.map_err(|failure| Error::of_write(failure).context(broker))?;
         }
@@ -137,7 +147,7 @@ impl Admin {
                 .readable
                 .iter()
                 .filter(|queue| brokers.iter().any(|broker| broker == queue.broker()));
-            if queues.count() == brokers.len() * topic.queues as usize {
+            if queues.count() == brokers.len() * count as usize {
                 return Ok(brokers);
             }
             if Instant::now() > deadline {

@@ -52,6 +52,8 @@ pub struct Message {
     pub(crate) queue: Option<Queue>,
     /// The broker that may already hold this message, or that knows whom a reply is for.
     pub(crate) broker: Option<String>,
+    /// An earlier send of it ended with its outcome unknown.
+    pub(crate) is_in_doubt: bool,
     mistake: Option<String>,
 }
 
@@ -65,6 +67,7 @@ impl Message {
             flag: 0,
             queue: None,
             broker: None,
+            is_in_doubt: false,
             mistake: None,
         }
     }

@@ -82,6 +82,17 @@ pub struct BatchAck {
 }
 
 impl BatchAck {
+    /// Offsets before `start_offset` are left out.
+    pub fn set_offsets(&mut self, offsets: impl IntoIterator<Item = u64>) {
+        let mut bytes = Vec::new();
+        for bit in offsets.into_iter().filter_map(|offset| offset.checked_sub(self.start_offset)) {
+            let index = (bit / 8) as usize;
+            bytes.resize(bytes.len().max(index + 1), 0u8);
+            bytes[index] |= 1 << (bit % 8);
+        }
+        self.bits = STANDARD.encode(bytes);
+    }
+
     pub fn offsets(&self) -> Result<impl Iterator<Item = u64>, DecodeError> {
         let bytes =
             STANDARD.decode(&self.bits).map_err(|_| DecodeError::Malformed("ack bit set"))?;

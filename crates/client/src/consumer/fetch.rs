@@ -12,6 +12,8 @@ use super::{Group, dispatch};
 use crate::raw::{Call, Failure};
 use crate::{Error, ErrorKind, Received, clock};
 
+/// Once decompression has added this much to a pull, the rest is left for the next one.
+const UNPACKED_GROWTH_MAX: usize = 1 << 20;
 /// Apache looks for held pulls that have run out only every 5 s.
 const STALL_MARGIN: Duration = Duration::from_secs(10);
 /// Keeps a broker that does not hold pulls from being asked in a tight loop.
@@ -91,14 +93,19 @@ async fn pull(
 
     let mut next = offsets.next_offset;
     let mut messages = Vec::with_capacity(settings.pull_size as usize);
-    let mut readable_end = None;
+    let (mut readable_end, mut unpacked_bytes) = (None, 0);
     for record in pulled.records() {
         match record {
             Ok(record) => {
                 readable_end = Some(record.queue_offset.saturating_add(1));
                 let message =
                     Received::from_record(&record, &pulled.body, queue.clone(), &client.namespace);
+                unpacked_bytes += message.bytes();
                 messages.extend(group.wants(filter, &message).then_some(message));
+                if unpacked_bytes > pulled.body.len() + UNPACKED_GROWTH_MAX {
+                    next = record.queue_offset.saturating_add(1);
+                    break;
+                }
             }
             // Never skipped: the queue stops at a record that cannot be read, and says so.
             Err(error) => next = readable_end.ok_or_else(|| Error::of_read(error.into()))?,
@@ -113,7 +120,9 @@ async fn pull(
         (state.end, state.pull_time) = (offsets.max_offset, clock::now_millis());
         if pulled.moved && !has_expired && state.window.epoch() == epoch {
             tracing::info!(%queue, from = offset, to = next, "the broker moved the offset");
-            state.window.reset(next);
+            // A queue that lost its tail still has the unfinished messages before its new end.
+            let unfinished = state.window.committable().filter(|_| offset > offsets.max_offset);
+            state.window.reset(unfinished.map_or(next, |first| first.min(next)));
         }
         state.window.extend(epoch, messages, next);
     }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use apogee_protocol::body::BatchAckRequest;
 use apogee_protocol::code::{request, response};
 use apogee_protocol::header::{ChangeInvisibleTimeResponse, LeaseRequest, PopRequest, PopResponse};
 use apogee_protocol::name::RETRY_PREFIX;
-use apogee_protocol::pop::Receipt;
+use apogee_protocol::pop::{BatchAck, Receipt};
 use apogee_protocol::{Command, DecodeError, Record, property};
 use tokio::time::Instant;
 
@@ -16,6 +17,9 @@ use crate::{Error, Position, Queue, Received, clock, unique_key};
 
 /// Brokers refuse a pop that asks for more.
 pub(super) const POP_MESSAGES_MAX: usize = 32;
+
+/// A redelivery and a new message can be far apart in their queue, and still come in one pop.
+const BIT_SET_SPAN_MAX: u64 = 1 << 16;
 
 /// A message that the broker hides from the rest of the group for a time.
 pub(super) struct Lease {
@@ -138,6 +142,46 @@ impl Lease {
 
     pub async fn ack(&self, group: &Group) -> Result<(), Error> {
         self.call(group, request::ACK, None).await.map(drop)
+    }
+
+    /// Acknowledges leases of one group, topic and broker with one request.
+    pub async fn ack_together(leases: &[&Self], group: &Group) -> Result<(), Error> {
+        let Some(first) = leases.first() else { return Ok(()) };
+        let (client, queue) = (group.client(), first.message.queue());
+        let mut acks = Vec::new();
+        for run in leases.chunk_by(|left, right| left.pop() == right.pop()) {
+            let receipt = &run[0].receipt;
+            let mut ack = BatchAck {
+                group: group.wire_name.to_string(),
+                topic: client.namespace.wrap(queue.topic()).to_string(),
+                marker: receipt.marker.to_string(),
+                start_offset: run[0].pop().0,
+                queue_id: receipt.queue_id,
+                revive_queue_id: receipt.revive_queue_id,
+                pop_time: receipt.pop_time,
+                invisible_millis: receipt.invisible_millis,
+                bits: String::new(),
+            };
+            ack.set_offsets(run.iter().map(|lease| lease.receipt.offset));
+            acks.push(ack);
+        }
+        let body = BatchAckRequest { broker_name: queue.broker().to_owned(), acks };
+        client.write(queue, Command::new(request::BATCH_ACK).with_json(&body)).await.map(drop)
+    }
+
+    /// Equal for leases that can share a bit set. The first part is where that starts.
+    fn pop(&self) -> (u64, (u8, i32), i64, i64, i32) {
+        let Receipt { start_offset, offset, pop_time, invisible_millis, revive_queue_id, .. } =
+            self.receipt;
+        let is_near =
+            offset.checked_sub(start_offset).is_some_and(|distance| distance < BIT_SET_SPAN_MAX);
+        (
+            if is_near { start_offset } else { offset },
+            self.sequence(),
+            pop_time,
+            invisible_millis,
+            revive_queue_id,
+        )
     }
 
     /// Makes the message return after this long, counted from now.

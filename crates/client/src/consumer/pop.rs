@@ -269,6 +269,23 @@ impl Leased {
         self.lease.ack(&self.group).await
     }
 
+    /// Acknowledges several messages, with one request for each run of them from one topic and
+    /// broker. After an error, some may be acknowledged and the others come again.
+    pub async fn ack_all(messages: impl IntoIterator<Item = Self>) -> Result<(), Error> {
+        let messages: Vec<_> = messages.into_iter().collect();
+        let go_together = |left: &Self, right: &Self| {
+            let (one, other) = (left.lease.message.queue(), right.lease.message.queue());
+            Arc::ptr_eq(&left.group, &right.group)
+                && (one.topic(), one.broker()) == (other.topic(), other.broker())
+        };
+        for run in messages.chunk_by(go_together) {
+            run.iter().try_for_each(|message| message.end(Outcome::Succeeded))?;
+            let leases: Vec<_> = run.iter().map(|message| &message.lease).collect();
+            Lease::ack_together(&leases, &run[0].group).await?;
+        }
+        Ok(())
+    }
+
     /// Gives the message back, to be delivered again after a delay of a millisecond to a day.
     pub async fn retry_after(mut self, delay: Duration) -> Result<(), Error> {
         self.end(Outcome::Failed)?;

@@ -153,7 +153,8 @@ impl PullConsumer {
         group.offsets.load(group, queue).await
     }
 
-    /// Goes on from another place in an assigned queue, and returns its offset. Commits nothing.
+    /// Goes on from another place in an assigned queue, and returns its offset. The group hears
+    /// of it with the next commit of the queue.
     pub async fn seek(&self, queue: &Queue, position: Position) -> Result<u64, Error> {
         let group = &self.running.group;
         let lane = group.lane(queue)?;

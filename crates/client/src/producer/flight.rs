@@ -209,6 +209,9 @@ impl Sender {
     }
 
     fn reject(&self, error: Error, messages: Vec<Message>) -> Error {
+        // A message that was handed back may be stored, however this attempt went.
+        let is_in_doubt = messages.iter().any(|message| message.is_in_doubt);
+        let error = if is_in_doubt { error.with_kind(ErrorKind::OutcomeUnknown) } else { error };
         for hook in self.client.send_hooks.iter().filter(|_| self.is_observed) {
             for message in &messages {
                 shield(|| hook.after_send(message, Err(&error)));
@@ -237,6 +240,11 @@ impl Flight {
                 plan.is_in_doubt = true;
                 for message in &mut plan.parcel.messages {
                     message.broker = Some(plan.queue.broker().to_owned());
+                    message.is_in_doubt = true;
+                    // With its broker out of the route, an order key would pick another one.
+                    if plan.is_fixed && plan.sender.settings.same_broker {
+                        message.queue = Some(plan.queue.clone());
+                    }
                 }
             }
             if !is_worth_retrying(&error) || !Box::pin(plan.recover(retries_left)).await {

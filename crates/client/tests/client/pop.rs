@@ -157,3 +157,22 @@ async fn a_running_consumer_follows_a_change_of_mode() {
     fixture.send(10..20).await;
     seen.wait_for(0..20).await;
 }
+
+#[tokio::test]
+async fn a_batch_acknowledges_its_messages_and_no_other() {
+    let fixture = Fixture::new(2).await;
+    fixture.send(0..20).await;
+    let consumer = popper(&fixture).invisible_for(5 * SECOND).start().await.unwrap();
+    let mut leases = lease(&consumer, 20).await;
+    drop(leases.remove(7));
+    Leased::ack_all(leases).await.unwrap();
+    assert_eq!(number(&lease(&consumer, 1).await[0]), 7);
+    assert!(consumer.receive().wait(2 * SECOND).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn changing_a_topic_keeps_its_queues() {
+    let fixture = Fixture::new(11).await;
+    fixture.client.admin().create_topic(Topic::new(&fixture.topic)).await.unwrap();
+    assert_eq!(fixture.another_client().await.queues(&fixture.topic).await.unwrap().len(), 11);
+}

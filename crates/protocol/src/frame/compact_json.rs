@@ -44,6 +44,23 @@ pub fn is_special(byte: u8) -> bool {
     (byte == b'"') | (byte == b'\\') | (byte < 0x20)
 }
 
+/// Looks at eight bytes at a time. Most strings here end within the first eight.
+#[inline]
+fn find_special(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 0xFF;
+    // Sets the top bit of the lowest byte that is below `limit`, and of none before it.
+    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
+    let (words, rest) = bytes.as_chunks();
+    for (number, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
+        let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+        let found = below(word, 0x20) | equal(b'"') | equal(b'\\');
+        if found != 0 {
+            return Some(8 * number + found.trailing_zeros() as usize / 8);
+        }
+    }
+    rest.iter().position(|byte| is_special(*byte)).map(|index| 8 * words.len() + index)
+}
+
 struct Cursor<'a> {
     text: &'a str,
     at: usize,
@@ -75,7 +92,7 @@ impl<'a> Cursor<'a> {
     #[inline]
     fn run(&mut self) -> Option<(u8, usize, usize)> {
         let start = self.at;
-        self.at += self.text.as_bytes().get(start..)?.iter().position(|byte| is_special(*byte))?;
+        self.at += find_special(self.text.as_bytes().get(start..)?)?;
         Some((self.next()?, start, self.at - 1))
     }
 

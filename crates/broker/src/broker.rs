@@ -44,6 +44,7 @@ pub struct Broker {
     pub(crate) firing_through: Millis,
     /// How many lanes there were when that round of firing began.
     pub(crate) firing_lanes: u32,
+    pub(crate) stuck_lanes: BTreeSet<u32>,
     /// Spreads the sends that name no queue, and the pops that read all queues.
     pub(crate) rotation: u32,
     pub(crate) is_disk_full: bool,
@@ -64,6 +65,7 @@ impl Broker {
             check_schedule: BTreeSet::new(),
             firing_through: 0,
             firing_lanes: 0,
+            stuck_lanes: BTreeSet::new(),
             rotation: 0,
             is_disk_full: false,
         };

@@ -38,17 +38,19 @@ impl Broker {
     }
 
     /// The offset counts at once, and reaches the log with [`log_offsets`](Self::log_offsets).
-    pub fn note_offset(&mut self, group: &str, queue: QueueKey, offset: u64) {
+    /// Returns false if it is ignored.
+    pub fn note_offset(&mut self, group: &str, queue: QueueKey, offset: u64) -> bool {
         // The consumer has not heard of the reset yet, and would undo it.
         let is_reset =
             self.state.progress(group, queue).is_some_and(|progress| progress.reset_pending);
         if is_reset || self.committed_offset(group, queue) == Some(offset) {
-            return;
+            return !is_reset;
         }
         match self.unlogged_offsets.get_mut(group) {
             Some(offsets) => _ = offsets.insert(queue, offset),
             None => drop(self.unlogged_offsets.insert(group.into(), [(queue, offset)].into())),
         }
+        true
     }
 
     pub fn log_offsets(&mut self) {
@@ -74,6 +76,17 @@ impl Broker {
         self.log_for_group(group, GroupChange::Reset { offsets: offsets.clone() });
         offsets.into_keys().for_each(|queue| self.announce(Event::Released(queue)));
         Ok(())
+    }
+
+    /// The groups that have a place in the topic, or subscribe to it.
+    pub fn groups_of(&self, topic: &str) -> Result<Vec<String>, Refusal> {
+        let id = self.topic_id(topic)?;
+        let queues = QueueKey { topic: id, queue: 0 }..=QueueKey { topic: id, queue: u32::MAX };
+        let groups = self.state.groups.iter().filter(|(_, group)| {
+            group.subscriptions.contains_key(topic)
+                || group.progress.range(queues.clone()).next().is_some()
+        });
+        Ok(groups.map(|(name, _)| name.clone()).collect())
     }
 
     /// The group's place in every queue of `topic`, or of every topic that it has offsets in.

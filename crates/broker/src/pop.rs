@@ -49,6 +49,7 @@ pub struct Offer {
     pub again: Vec<Redelivery>,
     /// Offsets that were never handed out.
     pub fresh: std::ops::Range<u64>,
+    pub has_holes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,27 +157,25 @@ impl Broker {
         true
     }
 
-    /// Moves an exhausted message to the dead letter queue, unless it was settled meanwhile.
+    /// Ends the lease of an exhausted message with a dead letter, or that of a message which the
+    /// log no longer has. Does nothing if the lease was settled meanwhile.
     pub fn give_up(
         &mut self,
         pop: &Pop,
+        queue: QueueKey,
         offset: u64,
-        id: OffsetId,
-        failed: &Message,
+        failed: Option<(OffsetId, Message)>,
         now: Now,
     ) -> Result<(), Refusal> {
-        let offer = self.offer(pop, failed.queue, now);
-        let is_it = |again: &Redelivery| again.offset == offset && again.is_exhausted;
-        let Some(again) = offer.and_then(|offer| offer.again.into_iter().find(is_it)) else {
-            return Ok(());
-        };
-        let reconsume_times =
-            failed.reconsume_times.saturating_add_unsigned(again.earlier_deliveries - 1);
-        self.dead_letter(&pop.group, id, &Message { reconsume_times, ..*failed }, now)?;
-        self.log_for_group(
-            &pop.group,
-            GroupChange::Settled { queue: failed.queue, offsets: vec![offset] },
-        );
+        let mut on_offer = self.offer(pop, queue, now).into_iter().flat_map(|offer| offer.again);
+        let Some(again) = on_offer.find(|again| again.offset == offset) else { return Ok(()) };
+        if let Some((id, failed)) = failed {
+            let reconsume_times = failed
+                .reconsume_times
+                .saturating_add_unsigned(again.earlier_deliveries.saturating_sub(1));
+            self.dead_letter(&pop.group, id, &Message { reconsume_times, ..failed }, now)?;
+        }
+        self.log_for_group(&pop.group, GroupChange::Settled { queue, offsets: vec![offset] });
         Ok(())
     }
 
@@ -191,7 +190,11 @@ impl Broker {
         for offset in &offsets {
             match leases.get(offset) {
                 None if Some(*offset) >= progress.next => return Err(Refusal::NoLease(*offset)),
-                Some(lease) if settle.ordered && lease.pop_time != settle.pop_time => {
+                // One from before the first delivery is for a topic that has since been deleted.
+                Some(lease)
+                    if lease.pop_time != settle.pop_time
+                        && (settle.ordered || Some(settle.pop_time) < lease.first_pop_time) =>
+                {
                     return Err(Refusal::StaleReceipt);
                 }
                 _ => {}
@@ -294,7 +297,12 @@ impl Broker {
         };
         again.sort_by_key(|again| again.offset);
         let start = progress.next?.clamp(range.min, range.end);
-        Some(Offer { queue, again, fresh: start..if is_open_to_fresh { range.end } else { start } })
+        Some(Offer {
+            queue,
+            again,
+            has_holes: self.has_holes(queue),
+            fresh: start..if is_open_to_fresh { range.end } else { start },
+        })
     }
 }
 

@@ -49,6 +49,7 @@ pub struct PullPlan {
     pub status: PullStatus,
     /// Where to read, or where the consumer should go on.
     pub next: u64,
+    pub has_holes: bool,
 }
 
 impl Broker {
@@ -74,7 +75,7 @@ impl Broker {
             (_, Ok(offset)) if offset >= range.min => (PullStatus::Found, offset),
             _ => (PullStatus::TooSmall, range.min),
         };
-        Ok(PullPlan { range, status, next })
+        Ok(PullPlan { range, status, next, has_holes: self.has_holes(range.queue) })
     }
 
     /// The filter that heartbeats registered, if it is at least as new as the consumer's `version`.
@@ -106,6 +107,11 @@ impl Broker {
     pub fn range_of(&self, key: QueueKey) -> Option<QueueRange> {
         let queue = self.state.topics.get(&key.topic)?.queues.get(key.queue as usize)?;
         Some(QueueRange::of(key.topic, key.queue, queue))
+    }
+
+    /// Whether a repair has left offsets of this queue without a message.
+    pub(crate) fn has_holes(&self, queue: QueueKey) -> bool {
+        self.state.holes.as_ref().is_some_and(|holes| holes.contains_key(&queue))
     }
 
     /// A topic that this group may read.

@@ -77,7 +77,10 @@ impl Broker {
     fn dead_letter_queue(&mut self, group: &str) -> Result<QueueKey, Refusal> {
         let topic =
             self.ensure_topic(&name::dead_letter_topic(group), TopicSettings::with_queues(1))?;
+        // Operators make this topic read-only. That must not keep a failed message in its queue.
+        let first = QueueKey { topic, queue: 0 };
         self.writable_queue(topic, None)
+            .or_else(|refusal| self.range_of(first).map(|_| first).ok_or(refusal))
     }
 
     fn copy(

@@ -58,7 +58,10 @@ impl Broker {
         for draft in send.drafts {
             let mut message = Message {
                 queue,
-                placement: Placement::Half { sequence: self.state.next_half_sequence },
+                placement: match is_half(send, draft) {
+                    true => Placement::Half { sequence: self.state.next_half_sequence },
+                    false => Placement::Queued { offset: 0 },
+                },
                 origin: Origin::Producer,
                 store_time: now.time,
                 born_time: send.born_time,

@@ -2,7 +2,7 @@
 //! index sorts them by due time, so the state holds only a cursor.
 
 use apogee_protocol::{Properties, property};
-use apogee_store::{Message, Millis, Origin, Placement, TimerKey};
+use apogee_store::{Message, Millis, Origin, Placement, TimerKey, TopicId};
 
 use crate::draft::Delay;
 use crate::state::{Change, Lane};
@@ -25,7 +25,9 @@ impl Broker {
         // that, which takes a clock that went back, would be passed unseen in an existing lane.
         let lanes = &self.state.lanes;
         let is_open = |&Lane { cursor, .. }: &Lane| {
-            cursor.due <= due && (self.firing_through <= due || cursor.lane >= self.firing_lanes)
+            cursor.due <= due
+                && !self.stuck_lanes.contains(&cursor.lane)
+                && (self.firing_through <= due || cursor.lane >= self.firing_lanes)
         };
         let lane = lanes.iter().position(is_open).unwrap_or(lanes.len()) as u32;
         let placement = Placement::Scheduled { lane, due };
@@ -37,6 +39,15 @@ impl Broker {
     pub fn begin_firing(&mut self, now: Now) -> Vec<TimerKey> {
         (self.firing_through, self.firing_lanes) = (now.time, self.state.lanes.len() as u32);
         self.state.lanes.iter().filter(|lane| lane.pending > 0).map(|lane| lane.cursor).collect()
+    }
+
+    /// A lane whose next message cannot be read takes no new timers, which would only queue behind it.
+    pub fn set_stuck(&mut self, lane: u32, is_stuck: bool) {
+        if is_stuck {
+            self.stuck_lanes.insert(lane)
+        } else {
+            self.stuck_lanes.remove(&lane)
+        };
     }
 
     /// Publishes the next timer of its lane, or passes it if there is no message to publish.
@@ -59,10 +70,21 @@ impl Broker {
     }
 
     /// Cancels those of the timers whose time has not come. It is an error if there is none.
-    pub fn recall(&mut self, timers: &[TimerKey], now: Now) -> Result<Stored, Refusal> {
+    pub fn recall(
+        &mut self,
+        topic: TopicId,
+        timers: &[TimerKey],
+        now: Now,
+    ) -> Result<Stored, Refusal> {
         let mut outcome = Err(Refusal::NoTimer);
         for &timer in timers {
             if self.is_pending(timer) && timer.due > now.time.max(self.firing_through) {
+                if self
+                    .topic_by_id(topic)
+                    .is_some_and(|(_, settings)| settings.deduplication.is_some())
+                {
+                    self.log(Change::Forgotten { topic, position: timer.position });
+                }
                 outcome = Ok(Stored {
                     position: self.log_cancellation(timer),
                     queue: 0,

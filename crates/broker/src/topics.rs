@@ -107,7 +107,6 @@ impl Broker {
     fn log_topic(&mut self, topic: &str, settings: TopicSettings) -> Result<TopicId, Refusal> {
         name::check_topic(topic)?;
         let (id, queues) = match self.state.topic(topic) {
-            Some((id, current)) if current.settings == settings => return Ok(id),
             Some((id, current)) => (id, current.queues.len()),
             None => {
                 Refusal::check_limit(self.state.topics.len() + 1, TOPICS_MAX, "topics")?;

@@ -34,7 +34,8 @@ async fn serve(data: &Path, flush: &str) -> (Child, String) {
         .kill_on_drop(true)
         .spawn()
         .unwrap();
-    let line = BufReader::new(child.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+    let line =
+        BufReader::new(child.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
     assert!(line.contains("boot success"), "{line}");
     let address = line.split_once("broker-a ").unwrap().1.split(',').next().unwrap();
     (child, address.into())
@@ -47,11 +48,24 @@ async fn connect(address: &str) -> Connection {
 }
 
 /// Sends rising numbers to one queue until the node dies. Returns the acknowledged ones by offset.
-async fn produce(connection: Connection, queue_id: i32, first: u64, progress: Arc<Semaphore>) -> BTreeMap<u64, u64> {
-    let header = SendRequest { topic: "t", default_topic: Some("TBW102"), default_queue_count: Some(QUEUES), queue_id, ..Default::default() };
+async fn produce(
+    connection: Connection,
+    queue_id: i32,
+    first: u64,
+    progress: Arc<Semaphore>,
+) -> BTreeMap<u64, u64> {
+    let header = SendRequest {
+        topic: "t",
+        default_topic: Some("TBW102"),
+        default_queue_count: Some(QUEUES),
+        queue_id,
+        ..Default::default()
+    };
     let (mut acknowledged, mut in_flight) = (BTreeMap::new(), VecDeque::new());
     for number in first.. {
-        let send = Command::new(request::SEND_COMPACT).with_header(&header).with_body(number.to_be_bytes().repeat(100));
+        let send = Command::new(request::SEND_COMPACT)
+            .with_header(&header)
+            .with_body(number.to_be_bytes().repeat(100));
         in_flight.extend(connection.start(send).map(|reply| (number, reply)));
         if in_flight.len() == IN_FLIGHT || !connection.is_open() {
             let Some((number, reply)) = in_flight.pop_front() else { break };
@@ -70,13 +84,27 @@ async fn read(connection: &Connection, queue_id: i32) -> Vec<u64> {
     let mut numbers = Vec::new();
     loop {
         let (queue_offset, system_flag) = (numbers.len() as i64, pull_flag::INLINE_SUBSCRIPTION);
-        let pull = PullRequest { group: "g", topic: "t", queue_id, queue_offset, max_count: 256, system_flag, ..Default::default() };
-        let reply = connection.call(Command::new(request::PULL).with_header(&pull), PATIENCE).await.unwrap();
+        let pull = PullRequest {
+            group: "g",
+            topic: "t",
+            queue_id,
+            queue_offset,
+            max_count: 256,
+            system_flag,
+            ..Default::default()
+        };
+        let reply = connection
+            .call(Command::new(request::PULL).with_header(&pull), PATIENCE)
+            .await
+            .unwrap();
         let mut records = &reply.body[..];
         while !records.is_empty() {
             let record = Record::decode(&mut records).unwrap();
             let number = u64::from_be_bytes(record.body[..8].try_into().unwrap());
-            assert_eq!((record.queue_offset, record.body), (numbers.len() as u64, &number.to_be_bytes().repeat(100)[..]));
+            assert_eq!(
+                (record.queue_offset, record.body),
+                (numbers.len() as u64, &number.to_be_bytes().repeat(100)[..])
+            );
             numbers.push(number);
         }
         if numbers.len() as u64 == reply.header::<PullResponse>().unwrap().max_offset {
@@ -95,7 +123,12 @@ async fn twenty_kills_under_load_lose_and_reorder_nothing() {
         let progress = Arc::new(Semaphore::new(0));
         let mut producers = Vec::new();
         for queue in 0..QUEUES {
-            producers.push(tokio::spawn(produce(connect(&address).await, queue, (round as u64) << 32, progress.clone())));
+            producers.push(tokio::spawn(produce(
+                connect(&address).await,
+                queue,
+                (round as u64) << 32,
+                progress.clone(),
+            )));
         }
         progress.acquire_many(random.u32(1..1200)).await.unwrap().forget();
         // The last round shows that a stop under load is clean.
@@ -113,6 +146,11 @@ async fn twenty_kills_under_load_lose_and_reorder_nothing() {
     for (queue, acknowledged) in (0..).zip(acknowledged) {
         let stored = read(&connection, queue).await;
         assert!(stored.is_sorted_by(|earlier, later| earlier < later), "doubled or reordered");
-        assert!(acknowledged.iter().all(|(offset, number)| stored.get(*offset as usize) == Some(number)), "lost");
+        assert!(
+            acknowledged
+                .iter()
+                .all(|(offset, number)| stored.get(*offset as usize) == Some(number)),
+            "lost"
+        );
     }
 }

@@ -25,7 +25,8 @@ pub struct Filter(Kind);
 enum Kind {
     All,
     Tags(Tags),
-    Sql(Arc<Selector>),
+    /// With the length of its text.
+    Sql(Arc<Selector>, usize),
 }
 
 impl Filter {
@@ -41,7 +42,7 @@ impl Filter {
         Ok(Self(match (expression_type, expression) {
             ("TAG" | "", "*" | "") => Kind::All,
             ("TAG" | "", _) => Kind::Tags(Tags::parse(expression)?),
-            ("SQL92", _) => Kind::Sql(Arc::new(Selector::parse(expression)?)),
+            ("SQL92", _) => Kind::Sql(Arc::new(Selector::parse(expression)?), expression.len()),
             _ => return Err(FilterError::UnknownType(error::excerpt(expression_type))),
         }))
     }
@@ -51,12 +52,17 @@ impl Filter {
         matches!(self.0, Kind::All)
     }
 
+    /// The length of an SQL condition, which bounds the work of evaluating it. Zero for tags.
+    pub fn condition_bytes(&self) -> usize {
+        if let Kind::Sql(_, bytes) = self.0 { bytes } else { 0 }
+    }
+
     /// False only if no message with this `java_hash` of its tag (0 for none) can match, so that
     /// an index can skip it unread.
     #[inline]
     pub fn may_match(&self, tag_hash: i32) -> bool {
         match &self.0 {
-            Kind::All | Kind::Sql(_) => true,
+            Kind::All | Kind::Sql(..) => true,
             Kind::Tags(tags) => tags.contains_hash(tag_hash),
         }
     }
@@ -68,7 +74,7 @@ impl Filter {
             Kind::Tags(tags) => {
                 properties.get(property::TAGS).is_some_and(|tag| tags.contains(tag))
             }
-            Kind::Sql(selector) => selector.matches(properties),
+            Kind::Sql(selector, _) => selector.matches(properties),
         }
     }
 }

@@ -15,6 +15,8 @@ pub enum Error {
     Stopping,
     #[error("too many requests are waiting for messages")]
     TooManyWaiting,
+    #[error("too much is waiting for the disk")]
+    Overloaded,
     #[error("{0} is not online")]
     Offline(String),
     #[error("the client did not take the request: {0}")]

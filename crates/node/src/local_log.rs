@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use apogee_store::{Batch, Log, Observer, Store};
+use apogee_store::{Batch, Log, Observer, Store, StoreError};
 
 const ASYNC_SYNC_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -45,14 +45,16 @@ impl LocalLog {
 }
 
 impl Log for LocalLog {
-    fn propose(&mut self, batch: &mut Batch) {
+    fn propose(&mut self, batch: &mut Batch) -> Result<(), StoreError> {
         let Shared { store, flush, observer, .. } = &*self.shared;
         match (store.append(batch), flush, &self.syncer) {
+            (Err(error @ StoreError::Full(_)), ..) => return Err(error),
             (Err(error), ..) => observer.failed(error),
             (Ok(()), Flush::Async, _) => observer.committed(batch.end()),
             (Ok(()), Flush::Sync, Some(syncer)) => syncer.thread().unpark(),
             (Ok(()), Flush::Sync, None) => self.shared.sync(),
         }
+        Ok(())
     }
 }
 

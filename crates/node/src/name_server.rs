@@ -26,6 +26,8 @@ type Table = BTreeMap<String, BTreeMap<String, String>>;
 pub struct NameServer {
     /// With the uptime at which silent brokers were last dropped.
     routes: Mutex<(Routes, u64)>,
+    /// Topics whose routes a tool has deleted, if the node has a broker that may still have them.
+    deleted: Mutex<Option<Vec<String>>>,
     table: Mutex<Table>,
     /// Held across a save, so that saves reach the file in order.
     directory: Mutex<(PathBuf, fs::File)>,
@@ -42,6 +44,7 @@ impl NameServer {
         };
         Ok(Arc::new(Self {
             routes: Mutex::default(),
+            deleted: Mutex::default(),
             table: Mutex::new(table.map_err(|cause| StoreError::Io { path, cause })?),
             directory: Mutex::new((directory.to_owned(), lock)),
             started: Instant::now(),
@@ -61,6 +64,19 @@ impl NameServer {
 
     pub fn route(&self, topic: &str) -> Option<Route> {
         self.with_routes(|routes, _| routes.route(topic))
+    }
+
+    /// A broker that still has the topic brings its route back.
+    pub fn delete_route(&self, topic: &str, cluster: Option<&str>) {
+        if self.route(topic).is_some() {
+            self.with_routes(|routes, _| routes.delete_topic(topic, cluster));
+            self.deleted.lock().iter_mut().for_each(|deleted| deleted.push(topic.into()));
+        }
+    }
+
+    /// The topics deleted since the last call. The first call starts the list.
+    pub(crate) fn take_deleted(&self) -> Vec<String> {
+        self.deleted.lock().replace(Vec::new()).unwrap_or_default()
     }
 
     pub fn values(&self, namespace: &str) -> Option<BTreeMap<String, String>> {

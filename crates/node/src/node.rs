@@ -21,6 +21,9 @@ use crate::{Clock, Config, Durable, Error};
 /// With this much appended and not yet committed, no more requests are read.
 const UNCOMMITTED_BYTES_MAX: u64 = 32 << 20;
 
+/// Requests that were already read can add more. With this much they are refused.
+const UNCOMMITTED_BYTES_REFUSED: u64 = 512 << 20;
+
 /// A running broker. Locks are taken in the order `core`, `clients`, the name server's.
 pub struct Node {
     pub(crate) config: Config,
@@ -74,6 +77,11 @@ impl Node {
         operation: impl FnOnce(&mut Broker, Now) -> Result<T, Refusal>,
     ) -> Result<Durable<T>, Error> {
         let (value, appended) = self.with_core(|core, now| {
+            if core.broker.appended().saturating_sub(self.watermark.committed())
+                > UNCOMMITTED_BYTES_REFUSED
+            {
+                return Err(Error::Overloaded);
+            }
             Ok((operation(&mut core.broker, now)?, core.broker.appended()))
         })?;
         Ok(self.watermark.hold(value, appended))

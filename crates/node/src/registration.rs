@@ -117,6 +117,17 @@ impl Registrar {
         }
     }
 
+    /// Does for the node's own name server what heartbeats do for others. A producer can create a
+    /// topic again between a tool's deleting it at the broker and at the name server.
+    pub fn restore_routes(&self, broker: &Broker) {
+        let deleted = self.local.as_ref().map(|local| local.take_deleted()).unwrap_or_default();
+        self.register_locally(
+            deleted
+                .iter()
+                .filter_map(|topic| Some((topic.as_str(), broker.topic_settings(topic).ok()?))),
+        );
+    }
+
     /// Only the one topic is sent, so creating a topic costs the same however many there are.
     pub fn topic_event(&self, broker: &Broker, event: Event) {
         self.changes.fetch_add(1, Ordering::Relaxed);

@@ -8,7 +8,7 @@ mod upkeep;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogee_store::{Batch, Log};
+use apogee_store::{Batch, Log, Observer};
 pub use timers::Alarm;
 
 use crate::reading::off_the_loop;
@@ -39,10 +39,7 @@ pub async fn write(node: Arc<Node>, mut log: impl Log + 'static) {
             core.is_writer_called = false;
             core.is_closed
         };
-        if !batch.is_empty() {
-            log.propose(&mut batch);
-        }
-        if is_last {
+        if !batch.is_empty() && !propose(&node, &mut log, &mut batch).await || is_last {
             break;
         }
         node.writer.notified().await;
@@ -54,6 +51,22 @@ pub async fn write(node: Arc<Node>, mut log: impl Log + 'static) {
         Ok(())
     };
     let _ = off_the_loop(node.store.blocks(), close).await;
+}
+
+/// Waits out a disk that somebody else has filled to the brim. Pulls go on meanwhile. Returns false
+/// if a stop came first.
+async fn propose(node: &Node, log: &mut impl Log, batch: &mut Batch) -> bool {
+    let mut is_reported = false;
+    while let Err(error) = log.propose(batch) {
+        if !std::mem::replace(&mut is_reported, true) {
+            tracing::error!(%error, "every write waits until there is room");
+        }
+        if !node.pause(TICK).await {
+            node.failed(error);
+            return false;
+        }
+    }
+    true
 }
 
 async fn keep_house(node: Arc<Node>) {
@@ -76,6 +89,7 @@ async fn keep_house(node: Arc<Node>) {
         });
         if tick == 0 {
             node.drop_silent_clients();
+            node.inspect(|broker| node.registrar.restore_routes(broker));
         }
         if !node.pause(TICK).await {
             break;

@@ -32,6 +32,7 @@ pub mod request {
     pub const DELETE_TOPIC: i32 = 215;
     pub const RESET_OFFSET: i32 = 222;
     pub const CLIENT_OFFSETS: i32 = 223;
+    pub const GROUPS_OF_TOPIC: i32 = 300;
     pub const SEND_COMPACT: i32 = 310;
     pub const SEND_BATCH: i32 = 320;
     pub const SEND_REPLY: i32 = 324;

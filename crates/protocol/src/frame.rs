@@ -12,6 +12,8 @@ use crate::{Command, DecodeError, Encoding};
 pub const FRAME_BYTES_MAX: usize = 16 << 20;
 /// Room for the ids of the largest batch.
 pub const HEADER_BYTES_MAX: usize = 4 << 20;
+/// A body this large fits a frame with any header.
+pub const BODY_BYTES_MAX: usize = FRAME_BYTES_MAX - HEADER_BYTES_MAX;
 const PREFIX_BYTES: usize = 8;
 
 /// Takes one frame off the front of `input`, or returns `None` until all of it has arrived.

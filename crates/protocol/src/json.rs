@@ -12,10 +12,18 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::DecodeError;
 use crate::body::MessageQueue;
 
+/// Following links takes a tree of the whole body, which is many times its size.
+const LINKED_VALUES_MAX: usize = 500_000;
+
 pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, DecodeError> {
     let text = str::from_utf8(body).map_err(|_| DecodeError::NotText("JSON body"))?;
     let standard = quote_keys(text);
     if standard.contains("\"$ref\"") {
+        if memchr::memchr2_iter(b'{', b',', body).count() > LINKED_VALUES_MAX {
+            return Err(DecodeError::Malformed(
+                "JSON body, which is too large to have `$ref` links,",
+            ));
+        }
         return Ok(serde_json::from_value(references::resolve(serde_json::from_str(&standard)?)?)?);
     }
     Ok(serde_json::from_str(&standard)?)

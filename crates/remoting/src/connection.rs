@@ -4,7 +4,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use apogee_protocol::Command;
-use apogee_protocol::frame::{FRAME_BYTES_MAX, HEADER_BYTES_MAX};
+use apogee_protocol::frame::BODY_BYTES_MAX;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -152,7 +152,7 @@ impl Connection {
         mut request: Command,
         responder: Option<oneshot::Sender<Command>>,
     ) -> Result<i32, CallError> {
-        if request.body.len() > FRAME_BYTES_MAX - HEADER_BYTES_MAX {
+        if request.body.len() > BODY_BYTES_MAX {
             return Err(CallError::TooLarge);
         }
         let mut state = self.shared.state.lock();

@@ -9,7 +9,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use apogee_protocol::{Command, DecodeError, Encoding};
+use apogee_protocol::code::response;
+use apogee_protocol::{Command, DecodeError, Encoding, frame};
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -144,15 +145,15 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Service + Unpin> Driver<T, S> {
     fn receive(&mut self, context: &mut Context) -> Result<bool, Closed> {
         let mut has_read = false;
         while self.may_read() {
+            if self.is_congested(context) {
+                return Ok(false);
+            }
             if let Some(command) = self.inbound.next_frame()? {
                 self.dispatch(command);
                 continue;
             }
             if has_read {
                 break;
-            }
-            if self.is_congested(context) {
-                return Ok(false);
             }
             match self.inbound.poll_read(Pin::new(&mut self.stream), context)? {
                 Poll::Pending => return Ok(false),
@@ -214,6 +215,10 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Service + Unpin> Driver<T, S> {
 
     fn respond(&mut self, envelope: Envelope, mut response: Command) {
         self.owed_request_bytes -= envelope.request_bytes;
+        if response.body.len() > frame::BODY_BYTES_MAX {
+            response = Command::new(response::SYSTEM_ERROR)
+                .with_remark("the answer does not fit in a frame");
+        }
         if !envelope.oneway {
             response.opaque = envelope.opaque;
             response.encoding = envelope.encoding;

@@ -6,7 +6,7 @@ pub trait Service: Send {
     /// Called in the order of arrival, on the connection's task, so it must not block.
     fn request(&mut self, request: Command) -> Reply;
 
-    /// Asked before each read. While the returned future is pending no more requests are read,
+    /// Asked before each request. While the returned future is pending no more requests are read,
     /// which slows the sender down instead of refusing it.
     fn congestion(&mut self) -> Option<BoxFuture<'static, ()>> {
         None

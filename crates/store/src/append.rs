@@ -1,5 +1,6 @@
 //! The write path: append, close a full segment, sync.
 
+use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -21,6 +22,8 @@ pub(crate) struct Head {
     pub index: Arc<Fresh>,
     /// The size of the file, zeros included.
     pub file_bytes: u64,
+    /// Closing it has begun, and has to be finished before anything else is written.
+    pub is_closing: bool,
 }
 
 impl Head {
@@ -29,7 +32,11 @@ impl Head {
         file.write_at(&header.encode(SEGMENT_MAGIC), 0)?;
         let summary = Summary::empty(&header);
         let file_bytes = summary.end_offset;
-        Ok(Self { index: Fresh::new(Segment::new(file, summary), Default::default()), file_bytes })
+        Ok(Self {
+            index: Fresh::new(Segment::new(file, summary), Default::default()),
+            file_bytes,
+            is_closing: false,
+        })
     }
 }
 
@@ -52,14 +59,16 @@ impl Unsynced {
 
 impl Store {
     /// Writes a batch with one system call and indexes it. It is not yet synced.
+    ///
+    /// After [`StoreError::Full`] the same batch has to be tried again.
     pub fn append(&self, batch: &mut Batch) -> Result<(), StoreError> {
         if batch.is_empty() {
             return Ok(());
         }
         let head = &mut *self.head.lock();
-        self.unless_halted(|| {
-            let is_full = head.index.segment.summary.read().end_offset
-                >= self.options.segment_bytes
+        self.writing(|| {
+            let is_full = head.is_closing
+                || head.index.segment.summary.read().end_offset >= self.options.segment_bytes
                 || head.index.rows.read().count() >= self.options.segment_rows;
             if is_full {
                 self.roll(head)?;
@@ -73,7 +82,7 @@ impl Store {
         let head = &mut *self.head.lock();
         let times = head.index.segment.summary.read().times;
         match times {
-            Some((oldest, _)) if oldest < time => self.unless_halted(|| self.roll(head)),
+            Some((oldest, _)) if oldest < time => self.writing(|| self.roll(head)),
             _ => Ok(()),
         }
     }
@@ -105,7 +114,23 @@ impl Store {
         if self.halted.load(Ordering::Acquire) {
             return Err(StoreError::Halted);
         }
-        work().inspect_err(|_| self.halted.store(true, Ordering::Release))
+        work().inspect_err(|error| {
+            _ = self.halted.fetch_or(!matches!(error, StoreError::Full(_)), Ordering::Release)
+        })
+    }
+
+    /// A write that finds no room is the exception: it can simply be done again.
+    fn writing(&self, work: impl FnOnce() -> Result<(), StoreError>) -> Result<(), StoreError> {
+        self.unless_halted(|| {
+            work().map_err(|error| match error {
+                StoreError::Io { path, cause }
+                    if matches!(cause.kind(), StorageFull | QuotaExceeded) =>
+                {
+                    StoreError::Full(path)
+                }
+                other => other,
+            })
+        })
     }
 
     fn write(&self, head: &mut Head, batch: &mut Batch) -> Result<(), StoreError> {
@@ -148,6 +173,7 @@ impl Store {
 
     /// Waits for no sync: recovery copes with a new segment that outlives the end of the old one.
     fn roll(&self, head: &mut Head) -> Result<(), StoreError> {
+        head.is_closing = true;
         let closed = head.index.segment.clone();
         let Summary { end_index: index, end: position, end_offset, .. } = *closed.summary.read();
         let synced_index = self.synced_index.load(Ordering::Acquire);

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use rustc_hash::FxBuildHasher;
 
 use crate::StoreError;
-use crate::disk::NamedFile;
+use crate::disk::{Folder, NamedFile};
 use crate::format::{ENTRY_HEADER_BYTES, EntryHeader};
 use crate::segment::{Place, Segment};
 use crate::{
@@ -115,7 +115,6 @@ impl Store {
     }
 
     /// Shows `visit` the messages at these locations, each verified, until it has had enough.
-    /// Those that retention has removed are left out.
     pub fn read(
         &self,
         mut locations: &[Location],
@@ -137,21 +136,16 @@ impl Store {
                         locations.split_at(locations.iter().take_while(is_here).count());
                     let bytes = patience.read(&segment.file, batch.clone())?;
                     let messages = self.sparse_messages(segment, batch.start, &bytes)?;
-                    let mut wanted = group.iter().filter_map(|location| {
-                        messages.iter().find(|it| it.0 == location.position)
-                    });
-                    if wanted
-                        .try_for_each(|(position, message)| visit(*position, message))
-                        .is_break()
-                    {
-                        return Ok(());
+                    for location in group {
+                        let found = messages.iter().find(|it| it.0 == location.position);
+                        let (position, message) = found.ok_or_else(|| self.missing_segment())?;
+                        if visit(*position, message).is_break() {
+                            return Ok(());
+                        }
                     }
                     continue;
                 }
-                None => {
-                    locations = &locations[1..];
-                    continue;
-                }
+                None => return Err(self.missing_segment().into()),
             };
             // From the disk, only the entries themselves are worth reading.
             let reach = match patience {
@@ -170,8 +164,12 @@ impl Store {
             let bytes =
                 patience.read(&segment.file, written.start..written.start + span.unwrap_or(0))?;
             // A queue's messages lie far apart. Touching them all first lets the cache misses overlap.
-            let entries = group.iter().map(|location| &bytes[start_of(location) as usize..][..location.length as usize]);
-            let lines = entries.take(TOUCHED_ENTRIES).flat_map(|entry| entry.iter().step_by(CACHE_LINE_BYTES).take(TOUCHED_LINES));
+            let entries = group
+                .iter()
+                .map(|location| &bytes[start_of(location) as usize..][..location.length as usize]);
+            let lines = entries
+                .take(TOUCHED_ENTRIES)
+                .flat_map(|entry| entry.iter().step_by(CACHE_LINE_BYTES).take(TOUCHED_LINES));
             std::hint::black_box(lines.fold(0, |all, byte| all | byte));
             for location in group {
                 let start = start_of(location);
@@ -211,10 +209,15 @@ impl Store {
             }
             None => return Ok(None),
         };
+        let offset = written.start;
         let Some(bytes) = claimed_entry(&segment.file, written, position, patience)? else {
             return Ok(None);
         };
-        let Some(message) = self.verified(&bytes, position) else { return Ok(None) };
+        let message = match Entry::decode(&bytes, Some(self.log)) {
+            Ok((_, Entry::Message(message))) => message,
+            Ok(_) => return Ok(None),
+            Err(flaw) => return Err(flaw.into_error(&segment.file, offset).into()),
+        };
         // A checksum makes an imitation inside a body unlikely; the index makes it impossible.
         let is_indexed = match message.placement {
             Placement::Queued { offset } => {
@@ -275,6 +278,12 @@ impl Store {
         timers.truncate(limit.min(timers.partition_point(|timer| timer.key.due <= time) + 1));
         timers.dedup_by_key(|timer| timer.key);
         Ok(timers)
+    }
+
+    /// The error for messages that should be in the log, and are in none of its files.
+    pub fn missing_segment(&self) -> StoreError {
+        let path = self.directory(Folder::Log).path();
+        StoreError::Incomplete { path, missing: "a segment with messages that have not expired" }
     }
 
     fn sparse_messages<'a>(

@@ -117,8 +117,8 @@ impl Store {
             let is_due = segments
                 .iter()
                 .any(|it| it.summary.read().times.is_none_or(|(_, newest)| newest < stale.time));
-            let has_turn =
-                fruitless < FRUITLESS_SEGMENTS_MAX && (is_due || run.start() < stale.position);
+            let has_turn = fruitless < FRUITLESS_SEGMENTS_MAX
+                && (is_due || run.start() < stale.position || segments.len() < run.segment_count());
             if view.runs().any(|current| Arc::ptr_eq(current, run)) && (is_urgent || has_turn) {
                 let gain = self.reclaim_run(run, live, replayed_from)?;
                 freed += gain;
@@ -139,8 +139,12 @@ impl Store {
     ) -> Result<u64, StoreError> {
         let view = self.view();
         let segments = view.segments_of(run);
+        let Some(survey) = self.survey(run, segments, live)? else {
+            tracing::error!(error = %self.missing_segment(), "messages are lost");
+            return Ok(0);
+        };
         let (mut freed, mut kept_bytes, mut live_bytes) = (0, 0, 0);
-        for (segment, alive) in segments.iter().zip(self.survey(run, segments, live)?) {
+        for (segment, alive) in segments.iter().zip(survey) {
             if alive == 0 && segment.summary.read().end <= replayed_from {
                 self.directory(Folder::Log).remove(&segment_name(segment.first_index))?;
                 self.change_view(|view| view.segments.retain(|other| !Arc::ptr_eq(other, segment)));
@@ -166,19 +170,23 @@ impl Store {
         Ok(freed)
     }
 
-    /// How many bytes are alive in each of the run's segments, going by the index.
+    /// How many bytes are alive in each of the run's segments, going by the index. `None` if
+    /// something is alive in a segment that is not there.
     fn survey(
         &self,
         run: &Run,
         segments: &[Arc<Segment>],
         live: &Live,
-    ) -> Result<Vec<u64>, StoreError> {
+    ) -> Result<Option<Vec<u64>>, StoreError> {
         let mut live_bytes = vec![0; segments.len()];
+        let spans: Vec<_> =
+            segments.iter().map(|segment| segment.start..segment.summary.read().end).collect();
+        let mut is_whole = true;
         let mut count = |position: Position, length: usize| {
-            if let Some(number) =
-                segments.partition_point(|segment| segment.start <= position).checked_sub(1)
-            {
-                live_bytes[number] += length as u64;
+            let number = spans.partition_point(|span| span.end <= position);
+            match spans.get(number) {
+                Some(span) if span.contains(&position) => live_bytes[number] += length as u64,
+                _ => is_whole = false,
             }
         };
         for row in run.all_slots() {
@@ -207,7 +215,7 @@ impl Store {
                 summary.cancellations.iter().filter(|(timer, _)| live.has_timer(*timer));
             cancellations.for_each(|(_, bytes)| count(summary.start, *bytes as usize));
         }
-        Ok(live_bytes)
+        Ok(is_whole.then_some(live_bytes))
     }
 
     /// The run, after those of its compacted predecessors that are cheap to take along. Files then
@@ -220,7 +228,10 @@ impl Store {
             let size: u64 = segments.iter().map(|segment| segment.bytes()).sum();
             let is_small = size <= (2 * bytes).max(self.options.segment_bytes / 16)
                 && bytes + size <= self.options.segment_bytes;
-            if !is_small || !segments.iter().all(|segment| segment.summary.read().is_sparse) {
+            if !is_small
+                || segments.is_empty()
+                || !segments.iter().all(|segment| segment.summary.read().is_sparse)
+            {
                 break;
             }
             bytes += size;

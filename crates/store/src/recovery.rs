@@ -59,6 +59,7 @@ impl Store {
             runs,
             view: View::default(),
             next: FileHeader { log, index: 0, position: 0 },
+            sparse_has_change: None,
         };
         let head = recovery.run(&names, state)?;
         let (view, FileHeader { index, position, .. }) = (recovery.view, recovery.next);
@@ -116,6 +117,8 @@ struct Recovery<'a> {
     view: View,
     /// The header of the segment that would follow those accepted so far.
     next: FileHeader,
+    /// Whether any sparse segment had a change. Compaction drops them, and a repair keeps them.
+    sparse_has_change: Option<bool>,
 }
 
 impl Recovery<'_> {
@@ -165,15 +168,19 @@ impl Recovery<'_> {
                 missing: "its newest segment",
             });
         }
+        if self.checkpoints.newest() == 0 && self.sparse_has_change == Some(false) {
+            let missing = "the checkpoint that its compacted segments depend on";
+            return Err(StoreError::Incomplete { path: self.directory.path(), missing });
+        }
         let head = match head {
             Some(head) => head,
             None => self.push_new_head()?,
         };
         self.directory.sync()?;
-        // A crash in the middle of retention leaves runs whose segments are gone.
-        for run in self.runs.iter().filter(|run| Arc::strong_count(run) == 1) {
-            Directory(self.directory.0, Folder::Index).remove(&run.name)?;
-        }
+        // A run whose segments are all gone stays until retention has seen that none was needed.
+        let orphans = self.runs.iter().filter(|run| Arc::strong_count(run) == 1);
+        self.view.parts.extend(orphans.cloned().map(Part::Run));
+        self.view.parts.sort_by_key(Part::start);
         Ok(head)
     }
 
@@ -190,12 +197,13 @@ impl Recovery<'_> {
             .runs
             .iter()
             .find_map(|run| Some((run.clone(), run.summary_of(header.index)?.clone())));
-        let mut rows = Rows::default();
+        let (mut rows, mut has_change) = (Rows::default(), false);
         let Scanned { summary, stopped_by, unproven_offset } = match &indexed {
             Some((_, summary)) if summary.end <= replay_from => {
                 Scanned { summary: summary.clone(), stopped_by: None, unproven_offset: 0 }
             }
             _ => scan(&file, header, |entry_header, entry| {
+                has_change |= matches!(entry, Entry::Change(_));
                 if indexed.is_none() {
                     rows.add(entry_header, entry);
                 }
@@ -205,6 +213,9 @@ impl Recovery<'_> {
                 state.replay(entry_header.position, entry).map_err(|what| file.unknown(what))
             })?,
         };
+        if summary.is_sparse {
+            *self.sparse_has_change.get_or_insert(false) |= has_change;
+        }
         let Summary { end_index: index, end: position, end_offset, .. } = summary;
         self.next = FileHeader { log: self.log, index, position };
 
@@ -241,7 +252,7 @@ impl Recovery<'_> {
                 Part::Run(Run::seal(Directory(self.directory.0, Folder::Index), self.log, &index)?)
             }
         });
-        Ok(stopped_by.map(|_| Head { index, file_bytes: end_offset }))
+        Ok(stopped_by.map(|_| Head { index, file_bytes: end_offset, is_closing: false }))
     }
 
     /// Removes the segments after the end of the log, unless they prove that it went on.

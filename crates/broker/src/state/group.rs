@@ -125,6 +125,9 @@ pub(crate) struct Lease {
     /// Fewer than the earlier deliveries if the message only waited behind one that failed.
     #[n(3)]
     pub failures: u32,
+    /// The least pop time of any of its receipts.
+    #[n(4)]
+    pub first_pop_time: Option<Millis>,
 }
 
 #[derive(Default, Encode, Decode)]
@@ -196,9 +199,16 @@ impl Group {
                 (progress.next, progress.attempt_id, progress.reset_pending) =
                     (Some(next), attempt_id, false);
                 for (offset, earlier_deliveries, failures) in messages {
-                    progress
+                    let earlier = progress
                         .leases
-                        .insert(offset, Lease { pop_time, deadline, earlier_deliveries, failures });
+                        .by_offset
+                        .get(&offset)
+                        .and_then(|lease| lease.first_pop_time);
+                    let first_pop_time = Some(earlier.unwrap_or(pop_time).min(pop_time));
+                    progress.leases.insert(
+                        offset,
+                        Lease { pop_time, deadline, earlier_deliveries, failures, first_pop_time },
+                    );
                 }
             }
             GroupChange::Settled { queue, offsets } => {
@@ -208,7 +218,10 @@ impl Group {
             GroupChange::Extended { queue, offset, pop_time, deadline } => {
                 let progress = self.at(queue);
                 if let Some(lease) = progress.leases.remove(offset) {
-                    progress.leases.insert(offset, Lease { pop_time, deadline, ..lease });
+                    let first_pop_time = lease.first_pop_time.min(Some(pop_time));
+                    progress
+                        .leases
+                        .insert(offset, Lease { pop_time, deadline, first_pop_time, ..lease });
                 }
                 // The consumer evidently got its reply, so a repeat must not undo this deadline.
                 progress.attempt_id = None;

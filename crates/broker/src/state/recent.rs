@@ -55,7 +55,11 @@ pub(crate) fn fingerprint(message: &Message) -> Option<Fingerprint> {
     }
     let key = message.properties.get(property::UNIQUE_KEY)?;
     let mut hasher = Xxh3::new();
-    for part in [&(key.len() as u64).to_be_bytes(), key.as_bytes(), message.body] {
+    // A half message may yet be rolled back, so it cannot stand for an ordinary one.
+    let is_half = matches!(message.placement, Placement::Half { .. });
+    for part in
+        [&[is_half.into()][..], &(key.len() as u64).to_be_bytes(), key.as_bytes(), message.body]
+    {
         hasher.update(part);
     }
     let hash = hasher.digest128();
@@ -102,6 +106,16 @@ impl Recent {
         }
         self.seen.push_back(Seen { fingerprint, time, stored: Stored::of(position, message) });
         self.positions.insert(fingerprint, position);
+    }
+
+    /// For a message that will never be delivered, so that sending it again stores it.
+    pub fn forget(&mut self, position: Position) {
+        if let Ok(index) = self.seen.binary_search_by_key(&position, |seen| seen.stored.position)
+            && let Some(seen) = self.seen.remove(index)
+            && self.positions.get(&seen.fingerprint) == Some(&position)
+        {
+            self.positions.remove(&seen.fingerprint);
+        }
     }
 
     pub fn rebuild_index(&mut self) {

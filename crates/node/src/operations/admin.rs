@@ -52,6 +52,10 @@ impl Node {
         })
     }
 
+    pub fn groups_of(&self, topic: &str) -> Result<Durable<Vec<String>>, Error> {
+        self.decide(|broker, _| broker.groups_of(topic))
+    }
+
     pub fn subscriptions(&self, group: &str) -> Vec<Subscription> {
         self.inspect(|broker| broker.subscriptions(group).collect())
     }

@@ -71,18 +71,37 @@ impl Node {
         Ok(slots.first().map(|slot| slot.store_time))
     }
 
-    /// The record with this physical offset.
+    /// The record with this physical offset, which may be a timer or an undecided half message.
     pub async fn view_message(
         &self,
         caller: &Caller,
         position: Position,
+    ) -> Result<Vec<u8>, Error> {
+        self.view(caller, position, true).await
+    }
+
+    /// The same for a record that is about to reach a consumer, and so must be in a queue.
+    pub async fn view_published(
+        &self,
+        caller: &Caller,
+        position: Position,
+    ) -> Result<Vec<u8>, Error> {
+        self.view(caller, position, false).await
+    }
+
+    async fn view(
+        &self,
+        caller: &Caller,
+        position: Position,
+        may_be_pending: bool,
     ) -> Result<Vec<u8>, Error> {
         let message = self.message_at(Some(caller), position).await?;
         let message = message.get();
         let topic = self.inspect(|broker| {
             let is_kept = match message.placement {
                 Placement::Queued { offset } => offset >= broker.range_of(message.queue)?.min,
-                Placement::Scheduled { .. } | Placement::Half { .. } => true,
+                Placement::Scheduled { .. } => may_be_pending,
+                Placement::Half { .. } => may_be_pending && broker.is_undecided(position),
             };
             broker
                 .topic_by_id(message.queue.topic)

@@ -44,7 +44,11 @@ impl Node {
     ) -> Result<Durable<()>, Error> {
         self.decide(|broker, _| {
             broker.ensure_group(group)?;
-            broker.note_offset(group, broker.queue_range(topic, queue)?.queue, offset);
+            if !broker.note_offset(group, broker.queue_range(topic, queue)?.queue, offset) {
+                return Err(Refusal::Forbidden(
+                    "the offset was reset, and no consumer has pulled since".into(),
+                ));
+            }
             if confirm {
                 broker.log_offsets_of(group);
             }
@@ -119,7 +123,9 @@ impl Node {
         if !matches!(failed.get().placement, Placement::Queued { .. }) {
             return Err(Refusal::NoMessage(position).into());
         }
-        self.decide(|broker, now| broker.send_back(request, &failed.get(), now))?.await
+        let sent_back = self.decide(|broker, now| broker.send_back(request, &failed.get(), now))?;
+        drop(failed);
+        sent_back.await
     }
 }
 

@@ -4,14 +4,17 @@ use std::time::Duration;
 use apogee_broker::{Claim, Offer, Pop, PopPlan, Settle};
 use apogee_filter::Filter;
 use apogee_protocol::{OffsetId, Record};
-use apogee_store::{Millis, Patience, Position, ReadError, Store};
+use apogee_store::{Millis, Patience, Position, QueueKey, ReadError, Store};
 use tokio::time::Instant;
 
 use super::HOLD_MAX;
-use super::scan::{Budget, scan};
+use super::scan::{Budget, Stretch, scan};
 use crate::clock::wait_of;
 use crate::reading::{OwnedMessage, record};
 use crate::{Caller, Durable, Error, Node};
+
+/// Even a pop that will not wait may spend this long passing over what its filter rejects.
+const EFFORT_MIN: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Popped {
@@ -29,8 +32,14 @@ pub struct Popped {
 struct Harvest {
     claims: Vec<Claim>,
     popped: Popped,
-    /// Offset, position and message of one that has failed too often.
-    exhausted: Option<(u64, Position, OwnedMessage)>,
+    hopeless: Option<Hopeless>,
+}
+
+/// A leased offset whose message has failed too often, or was lost to damage.
+struct Hopeless {
+    queue: QueueKey,
+    offset: u64,
+    found: Option<(Position, OwnedMessage)>,
 }
 
 impl Node {
@@ -43,27 +52,28 @@ impl Node {
         hold: Duration,
     ) -> Result<Popped, Error> {
         let deadline = Instant::now() + hold.min(HOLD_MAX);
+        let last_attempt = deadline.max(Instant::now() + EFFORT_MIN);
         loop {
             let PopPlan { offers, backlog, .. } = self.await_offers(pop, deadline).await?;
-            if offers.is_empty() {
+            if offers.is_empty() || Instant::now() > last_attempt {
                 return Ok(Popped { pop_time: self.clock.time(), backlog, ..Popped::default() });
             }
             let (request, filter, store_host) = (pop.clone(), filter.clone(), caller.store_host);
             let gather = move |store: &Store, patience| {
                 harvest((store, patience), &request, &offers, &filter, store_host)
             };
-            let Harvest { claims, popped, exhausted } = self.read(Some(caller), gather).await?;
-            if let Some((offset, physical_offset, message)) = exhausted {
-                let id = OffsetId { store_host, physical_offset };
-                self.decide(|broker, now| broker.give_up(pop, offset, id, &message.get(), now))?
+            let Harvest { claims, popped, hopeless } = self.read(Some(caller), gather).await?;
+            if let Some(Hopeless { queue, offset, found }) = hopeless {
+                let failed = found.as_ref().map(|(position, message)| {
+                    (OffsetId { store_host, physical_offset: *position }, message.get())
+                });
+                self.decide(|broker, now| broker.give_up(pop, queue, offset, failed, now))?
                     .detach();
             } else {
                 let leased = self.decide(|broker, now| {
                     Ok(broker.lease(pop, &claims, now).then_some(now.time))
                 })?;
-                if let Some(pop_time) = leased.await?
-                    && (!popped.offsets.is_empty() || !hold.is_zero() && Instant::now() >= deadline)
-                {
+                if let Some(pop_time) = leased.await?.filter(|_| !popped.offsets.is_empty()) {
                     let examined: u64 =
                         claims.iter().map(|claim| claim.examined.end - claim.examined.start).sum();
                     return Ok(Popped {
@@ -133,7 +143,8 @@ fn harvest(
     let mut harvest = Harvest::default();
     let mut budget = Budget::new(pop.count, Budget::REPLY_BYTES);
     let Popped { records, offsets, .. } = &mut harvest.popped;
-    for Offer { queue, again, fresh } in offers {
+    for Offer { queue, again, fresh, has_holes } in offers {
+        let stretch = |offsets| Stretch { queue: *queue, offsets, has_holes: *has_holes };
         let mut deliver = |offset, record: Record| {
             record.encode(records);
             offsets.push((queue.queue, offset));
@@ -141,11 +152,11 @@ fn harvest(
         let mut claim =
             Claim { queue: *queue, again: Vec::new(), examined: fresh.clone(), taken: Vec::new() };
         for again in again {
-            let stretch = (*queue, again.offset..again.offset + 1);
-            scan(source, stretch, &Filter::all(), &mut budget, |slot, message| {
+            let stretch = stretch(again.offset..again.offset + 1);
+            let mut found = None;
+            let next = scan(source, stretch, &Filter::all(), &mut budget, |slot, message| {
                 if again.is_exhausted {
-                    harvest.exhausted =
-                        Some((slot.offset, slot.position, OwnedMessage::from(message)));
+                    found = Some((slot.position, OwnedMessage::from(message)));
                     return;
                 }
                 let reconsume_times =
@@ -159,12 +170,13 @@ fn harvest(
                 );
                 claim.again.push(*again);
             })?;
-            if harvest.exhausted.is_some() {
+            if next > again.offset && claim.again.last() != Some(again) {
+                harvest.hopeless = Some(Hopeless { queue: *queue, offset: again.offset, found });
                 return Ok(harvest);
             }
         }
         claim.examined.end =
-            scan(source, (*queue, fresh.clone()), filter, &mut budget, |slot, message| {
+            scan(source, stretch(fresh.clone()), filter, &mut budget, |slot, message| {
                 deliver(slot.offset, record(&pop.topic, store_host, slot.position, message));
                 claim.taken.push(slot.offset);
             })?;

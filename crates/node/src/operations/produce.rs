@@ -125,6 +125,6 @@ impl Node {
             Ok(timers)
         };
         let timers = self.read_slowly(Some(caller), find).await?;
-        self.decide(|broker, now| broker.recall(&timers, now))?.await
+        self.decide(|broker, now| broker.recall(topic, &timers, now))?.await
     }
 }

@@ -5,7 +5,7 @@ use apogee_filter::Filter;
 use tokio::time::Instant;
 
 use super::HOLD_MAX;
-use super::scan::{Budget, scan};
+use super::scan::{Budget, Stretch, scan};
 use crate::reading::record;
 use crate::{Caller, Error, Node};
 
@@ -54,7 +54,10 @@ impl Node {
                         core.broker.registered_filter(pull.group, pull.topic, *version)?
                     }
                 };
-                if let Some(offset) = pull.commit.take() {
+                // A consumer past the end may be thinking of a topic that has since been deleted.
+                if let Some(offset) =
+                    pull.commit.take().filter(|_| plan.status != PullStatus::TooLarge)
+                {
                     core.broker.note_offset(pull.group, queue, offset);
                 }
                 let waits = plan.status == PullStatus::NothingNew
@@ -73,7 +76,14 @@ impl Node {
             }
             let mut records = Vec::new();
             if plan.status == PullStatus::Found {
-                (records, plan.next) = self.read_pull(caller, &pull, plan, filter).await?;
+                let has_expired = || {
+                    self.inspect(|broker| broker.range_of(plan.range.queue))
+                        .is_none_or(|range| range.min > plan.next)
+                };
+                (records, plan.next) = match self.read_pull(caller, &pull, plan, filter).await {
+                    Err(_) if has_expired() => continue,
+                    read => read?,
+                };
                 // A held pull sleeps on through what its filter rejects.
                 if records.is_empty() && was_held && plan.next == plan.range.end {
                     pull.offset = plan.next as i64;
@@ -101,7 +111,11 @@ impl Node {
         let expected = pull.messages_max.min((plan.range.end - plan.next) as usize);
         self.read(Some(caller), move |store, patience| {
             let mut records = Vec::new();
-            let stretch = (plan.range.queue, plan.next..plan.range.end);
+            let stretch = Stretch {
+                queue: plan.range.queue,
+                offsets: plan.next..plan.range.end,
+                has_holes: plan.has_holes,
+            };
             let next =
                 scan((store, patience), stretch, &filter, &mut { budget }, |slot, message| {
                     if records.is_empty() {

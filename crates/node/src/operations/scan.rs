@@ -6,6 +6,8 @@ use apogee_filter::Filter;
 use apogee_store::{Message, Patience, QueueKey, ReadError, Slot, Store};
 
 const SLOTS_PER_LOOKUP: usize = 512;
+/// Evaluating a condition costs about as much as reading this many times its length.
+const READ_BYTES_PER_CONDITION_BYTE: usize = 16;
 
 /// What is left for one reply. It keeps a selective filter from holding the event loop.
 #[derive(Clone, Copy)]
@@ -44,14 +46,22 @@ impl Budget {
     }
 }
 
+pub struct Stretch {
+    pub queue: QueueKey,
+    pub offsets: Range<u64>,
+    /// Unless a repair made holes, an offset with no message means that a file is lost.
+    pub has_holes: bool,
+}
+
 /// Shows `take` the matching messages among `offsets`, and returns the first offset not examined.
 pub fn scan(
     (store, patience): (&Store, Patience),
-    (queue, offsets): (QueueKey, Range<u64>),
+    Stretch { queue, offsets, has_holes }: Stretch,
     filter: &Filter,
     budget: &mut Budget,
     mut take: impl FnMut(&Slot, &Message),
 ) -> Result<u64, ReadError> {
+    let filter_cost = filter.condition_bytes() * READ_BYTES_PER_CONDITION_BYTE;
     let mut next = offsets.start;
     while next < offsets.end && !budget.is_spent() {
         let wanted = if filter.matches_all() {
@@ -62,9 +72,11 @@ pub fn scan(
         let mut slots =
             store.slots(queue, next, wanted.min((offsets.end - next) as usize), patience)?;
         slots.retain(|slot| slot.offset < offsets.end);
-        // Retention has taken the rest since the range was planned.
-        let Some(last) = slots.last() else { return Ok(offsets.end) };
-        next = last.offset + 1;
+        let end = slots.last().map_or(offsets.end, |last| last.offset + 1);
+        if end - next != slots.len() as u64 && !has_holes {
+            return Err(store.missing_segment().into());
+        }
+        next = end;
         budget.slots = budget.slots.saturating_sub(slots.len());
         slots.retain(|slot| filter.may_match(slot.tag_hash));
 
@@ -74,7 +86,8 @@ pub fn scan(
             let Some(slot) = remaining.find(|slot| slot.position == position) else {
                 return ControlFlow::Continue(());
             };
-            budget.read_bytes = budget.read_bytes.saturating_sub(slot.length as usize);
+            budget.read_bytes =
+                budget.read_bytes.saturating_sub(slot.length as usize + filter_cost);
             if filter.matches(message.properties) {
                 if !budget.take(slot) {
                     next = slot.offset;

@@ -1,12 +1,13 @@
 //! Publishes scheduled messages when their time comes.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::Duration;
 
 use apogee_store::{Millis, Patience, ReadError, Store, TimerKey};
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use crate::clock::wait_of;
 use crate::reading::OwnedMessage;
@@ -17,6 +18,7 @@ const TIMERS_PER_ROUND: usize = 256;
 const BYTES_PER_ROUND: u64 = 1 << 20;
 /// The wall clock may jump past a due time while the task sleeps.
 const SLEEP_MAX: Millis = 500;
+const RETRY_PAUSE: Millis = 2000;
 
 /// When the next round is needed.
 #[derive(Default)]
@@ -35,6 +37,8 @@ impl Alarm {
 }
 
 pub async fn run(node: Arc<Node>) {
+    // When to try each lane again whose next message could not be read.
+    let mut retries = BTreeMap::new();
     while !node.stopping.is_cancelled() {
         let wait = node.alarm.time.load(Ordering::Acquire).saturating_sub(node.clock.time());
         if wait > 0 {
@@ -44,28 +48,34 @@ pub async fn run(node: Arc<Node>) {
             continue;
         }
         node.alarm.time.store(Millis::MAX, Ordering::Release);
-        match fire_due(&node).await {
-            Ok(next) => node.alarm.advance_to(next),
-            Err(error) => {
-                node.alarm.advance_to(0);
-                node.pause_after("firing timers", Err::<Duration, _>(error)).await;
-            }
-        }
+        // A whole round fails only if the log is overloaded, or has stopped.
+        let next = fire_due(&node, &mut retries).await;
+        node.alarm.advance_to(next.unwrap_or_else(|_| node.clock.time() + SLEEP_MAX));
         tokio::task::yield_now().await;
     }
 }
 
 /// Returns when the next round is due.
-async fn fire_due(node: &Node) -> Result<Millis, Error> {
+async fn fire_due(node: &Node, retries: &mut BTreeMap<u32, Instant>) -> Result<Millis, Error> {
     let (cursors, time) =
         node.decide(|broker, now| Ok((broker.begin_firing(now), now.time)))?.await?;
     let mut next = Millis::MAX;
     for cursor in cursors {
-        let (due, lane_next) =
-            node.read(None, move |store, patience| read_due(store, patience, cursor, time)).await?;
+        if retries.get(&cursor.lane).is_some_and(|retry| Instant::now() < *retry) {
+            next = next.min(time + RETRY_PAUSE);
+            continue;
+        }
+        let read =
+            node.read(None, move |store, patience| read_due(store, patience, cursor, time)).await;
+        let is_stuck = read.is_err();
+        if is_stuck {
+            retries.insert(cursor.lane, Instant::now() + wait_of(RETRY_PAUSE));
+        }
+        let (due, lane_next) = read.unwrap_or((Due::new(), time + RETRY_PAUSE));
         next = next.min(lane_next);
         // The next round begins by waiting for this one's commit.
         node.with_core(|core, now| {
+            core.broker.set_stuck(cursor.lane, is_stuck);
             for (timer, message) in &due {
                 core.broker.fire(*timer, message.as_ref().map(OwnedMessage::get).as_ref(), now);
             }

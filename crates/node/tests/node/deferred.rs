@@ -135,3 +135,21 @@ async fn deduplication_ends_by_time_or_by_count_and_spares_redrives() {
     pass(1).await;
     assert_eq!(offset_of("a", &[]).await, 5);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_was_withdrawn_can_be_sent_again_to_a_deduplicating_topic() {
+    let (rig, mut disk) = Rig::with_topic(Config::default(), &[("dedup.window", "1h")]).await;
+    let half = rig.prepare("t", "half", 0).await.unwrap();
+    rig.end(half, Outcome::Rollback).await.unwrap();
+    assert!(rig.node.view_message(&rig.caller, half.position).await.is_err());
+    rig.schedule("t", "timer", DAY).await.unwrap();
+    rig.node.recall(&rig.caller, "t", "timer").await.unwrap();
+    rig.prepare("t", "undecided", 0).await.unwrap();
+
+    let rig = rig.reboot(Config::default(), &mut disk).await;
+    rig.end(rig.prepare("t", "half", 0).await.unwrap(), Outcome::Commit).await.unwrap();
+    for body in ["timer", "undecided"] {
+        rig.send("t", 0, body, &[]).await.unwrap();
+    }
+    assert_eq!(bodies(&rig.read("t").await.unwrap()), ["half", "timer", "undecided"]);
+}

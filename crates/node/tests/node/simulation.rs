@@ -31,7 +31,9 @@ async fn start(disk: &Arc<MemoryDisk>, clock: &Arc<TestClock>) -> Result<Rig, Er
 /// The only failures that a node may report are those of its disk.
 fn is_excused(error: &Error) -> bool {
     match error {
-        Error::Store(error) => matches!(**error, StoreError::Io { .. } | StoreError::Halted),
+        Error::Store(error) => {
+            matches!(**error, StoreError::Io { .. } | StoreError::Full(_) | StoreError::Halted)
+        }
         other => matches!(other, Error::Stopping),
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use apogee_broker::{PullStatus, Refusal};
 use apogee_node::{Config, Error, Outcome};
-use apogee_store::disk::{Disk, File, Folder, MemoryDisk};
+use apogee_store::disk::{Disk, Fault, File, Folder, MemoryDisk};
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use parking_lot::RwLock;
@@ -102,6 +102,16 @@ async fn a_full_disk_refuses_sends_deletes_nothing_and_serves_consumers() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_that_finds_no_room_is_done_again() {
+    let (rig, mut disk) = Rig::with_topic(small_segments(), &[]).await;
+    for number in 0..40 {
+        disk.plan(Some((0, Fault::Once(io::ErrorKind::StorageFull))));
+        assert_eq!(rig.send("t", 0, &format!("{number:<500}"), &[]).await.unwrap().offset, number);
+    }
+    assert_eq!(rig.reboot(small_segments(), &mut disk).await.read("t").await.unwrap().len(), 40);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_topic_that_is_created_again_has_no_ghosts() {
     let (rig, _) = Rig::with_topic(Config::default(), &[]).await;
     let old = rig.send("t", 0, "old", &[]).await.unwrap();
@@ -120,6 +130,56 @@ async fn a_topic_that_is_created_again_has_no_ghosts() {
     assert_eq!(rig.node.group_offset("g", "t", 0, false), None);
     assert_eq!(rig.send("t", 0, "new", &[]).await.unwrap().offset, 0);
     assert_eq!(bodies(&rig.read("t").await.unwrap()), ["new"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_receipt_from_a_deleted_topic_settles_nothing() {
+    let (rig, _) = Rig::with_topic(Config::default(), &[]).await;
+    let (pop, mut pops) = (pop_of("t", 1, SECOND), Vec::new());
+    for body in ["old", "new"] {
+        rig.node.delete_topic("t").unwrap().await.unwrap();
+        rig.put_topic("t", 1, &[]).await.unwrap();
+        rig.send("t", 0, body, &[]).await.unwrap();
+        pops.push(rig.pop(&pop, 0).await.unwrap());
+        pass(1).await;
+    }
+    assert!(rig.ack(&pop, pops[0].0, &pops[0].1[0]).await.is_err());
+    assert_eq!(bodies(&rig.pop(&pop, 2 * SECOND).await.unwrap().1), ["new"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_segment_is_named_and_never_stepped_over() {
+    for loses_index_too in [false, true] {
+        let (rig, disk) = Rig::with_topic(small_segments(), &[]).await;
+        for number in 0..6 {
+            rig.send("t", 0, &format!("{number:<4000}"), &[]).await.unwrap();
+            pass(SECOND).await;
+        }
+        rig.node.stop().await.unwrap();
+        for folder in
+            [Folder::Log, Folder::Index].into_iter().take(1 + usize::from(loses_index_too))
+        {
+            disk.remove(folder, &disk.list(folder).unwrap()[2]).unwrap();
+        }
+        let rig = Rig::start(small_segments(), disk, rig.clock).await.unwrap();
+        pass(200 * SECOND).await;
+        let error = rig.read("t").await.unwrap_err().to_string();
+        assert!(error.contains("lacks a segment") && error.contains("store repair"), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_timer_is_named_and_holds_up_no_new_one() {
+    let (rig, disk) = Rig::with_topic(Config::default(), &[]).await;
+    let damaged = rig.schedule("t", "damaged", SECOND).await.unwrap().position;
+    let segment = disk.open(Folder::Log, &disk.list(Folder::Log).unwrap()[0]).unwrap();
+    segment.write_at(&[0xFF], damaged + 150).unwrap();
+    pass(2 * SECOND).await;
+    let error = rig.node.view_message(&rig.caller, damaged).await.unwrap_err();
+    assert!(error.to_string().contains("segment is damaged"), "{error}");
+    rig.schedule("t", "later", 10).await.unwrap();
+    pass(20).await;
+    assert_eq!(bodies(&rig.read("t").await.unwrap()), ["later"]);
 }
 
 /// A disk or a file whose syncs wait while the gate is held.

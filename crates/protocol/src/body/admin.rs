@@ -27,6 +27,11 @@ bodies! {
     }
 
     #[derive(Default)]
+    pub struct GroupList {
+        pub group_list: Vec<String>,
+    }
+
+    #[derive(Default)]
     pub struct TopicStats {
         pub offset_table: QueueTable<QueueStats>,
     }

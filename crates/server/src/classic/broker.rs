@@ -34,6 +34,8 @@ pub struct BrokerSession {
     store_host: SocketAddr,
     /// Made at the first request, which says what kind of client this is.
     session: Option<Arc<Session>>,
+    /// Its last request put a message in the log. Only such connections wait for a slow disk.
+    is_writing: bool,
 }
 
 impl BrokerSession {
@@ -43,7 +45,7 @@ impl BrokerSession {
         peer: SocketAddr,
         store_host: SocketAddr,
     ) -> Self {
-        Self { node, connection, peer, store_host, session: None }
+        Self { node, connection, peer, store_host, session: None, is_writing: false }
     }
 }
 
@@ -61,6 +63,15 @@ impl Service for BrokerSession {
             );
             Arc::new(Session { node: self.node.clone(), caller: Arc::new(caller) })
         });
+        self.is_writing = matches!(
+            request.code,
+            SEND | SEND_COMPACT
+                | SEND_BATCH
+                | SEND_BACK
+                | END_TRANSACTION
+                | SEND_REPLY
+                | SEND_REPLY_COMPACT
+        );
         macro_rules! run {
             ($handler:path) => {{
                 let session = session.clone();
@@ -111,6 +122,7 @@ impl Service for BrokerSession {
             RESET_OFFSET => run!(admin::reset_offsets),
 
             TOPIC_STATS => run!(inspect::topic_offsets),
+            GROUPS_OF_TOPIC => run!(inspect::groups_of_topic),
             CONSUME_STATS => run!(inspect::group_offsets),
             CONSUMER_CONNECTIONS => run!(inspect::consumers),
             PRODUCER_CONNECTIONS => run!(inspect::producers),
@@ -123,7 +135,7 @@ impl Service for BrokerSession {
     }
 
     fn congestion(&mut self) -> Option<BoxFuture<'static, ()>> {
-        self.node.congestion()
+        self.is_writing.then(|| self.node.congestion())?
     }
 }
 

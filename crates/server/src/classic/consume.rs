@@ -74,7 +74,7 @@ pub async fn pull(session: &Session, request: &Command) -> Response {
             false => Selection::Registered(header.subscription_version),
         },
     };
-    let Pulled { plan: PullPlan { range, status, next }, records } =
+    let Pulled { plan: PullPlan { range, status, next, .. }, records } =
         session.node.pull(&session.caller, pull).await?;
     let (code, remark) = match status {
         PullStatus::Found => (response::SUCCESS, "FOUND"),

@@ -62,7 +62,7 @@ impl From<Error> for Failure {
         let code = match error {
             Error::Refused(refusal) => return refusal.into(),
             Error::Stopping => SERVICE_NOT_AVAILABLE,
-            Error::TooManyWaiting => SYSTEM_BUSY,
+            Error::TooManyWaiting | Error::Overloaded => SYSTEM_BUSY,
             Error::Client(CallError::TimedOut) => CONSUME_TIMEOUT,
             Error::NoRoute(_) => TOPIC_NOT_EXIST,
             Error::Store(_) | Error::Offline(_) | Error::Client(_) => SYSTEM_ERROR,

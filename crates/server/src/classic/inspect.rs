@@ -29,6 +29,11 @@ pub async fn topic_offsets(session: &Session, request: &Command) -> Response {
     Ok(Command::success().with_json(&stats))
 }
 
+pub async fn groups_of_topic(session: &Session, request: &Command) -> Response {
+    let group_list = session.node.groups_of(request.header::<TopicRequest>()?.topic)?.await?;
+    Ok(Command::success().with_json(&GroupList { group_list }))
+}
+
 pub async fn group_offsets(session: &Session, request: &Command) -> Response {
     let ConsumeStatsRequest { group, topic } = request.header()?;
     let mut stats = ConsumeStats::default();
@@ -111,7 +116,7 @@ pub async fn consume_directly(session: &Session, request: &Command) -> Response 
     let header: ConsumeDirectlyRequest = request.header()?;
     let member = member(session, header.group, header.client_id.unwrap_or_default())?;
     let id: OffsetId = header.offset_id.unwrap_or_default().parse()?;
-    let record = session.node.view_message(&session.caller, id.physical_offset).await?;
+    let record = session.node.view_published(&session.caller, id.physical_offset).await?;
     let header = ConsumeDirectlyRequest {
         broker_name: Some(&session.node.settings().broker_name),
         ..header

@@ -74,7 +74,7 @@ impl NameServerSession {
             }
             DELETE_ROUTE => {
                 let DeleteRouteRequest { topic, cluster } = request.header()?;
-                self.routes(|routes| routes.delete_topic(topic, cluster));
+                self.name_server.delete_route(topic, cluster);
                 success
             }
             WIPE_WRITE_PERMISSION | ADD_WRITE_PERMISSION => {

@@ -10,6 +10,7 @@ pub struct Outline {
     pub segments: Vec<Summary>,
     /// Blocks fill the file up to here.
     footer_offset: u64,
+    seed: u32,
 }
 
 impl Outline {
@@ -18,7 +19,8 @@ impl Outline {
         let footer = read_footer(file, log)?;
         let footer_bytes = encode_cbor(&footer).len() as u64 + TRAILER_BYTES;
         let footer_offset = file.size().ok()?.checked_sub(footer_bytes)?;
-        Some(Self { segments: footer.segments, footer_offset })
+        let seed = log.checksum(file.path.file_name()?.as_encoded_bytes());
+        Some(Self { segments: footer.segments, footer_offset, seed })
     }
 
     /// The offset of the first block that fails its checksum.
@@ -30,7 +32,7 @@ impl Outline {
             }
             file.read_at(&mut block, offset)?;
             let (row_area, stored) = block.split_at(ROW_AREA_BYTES);
-            if stored != checksum(row_area, offset) {
+            if stored != checksum(row_area, self.seed, offset) {
                 return Ok(Some(offset));
             }
         }

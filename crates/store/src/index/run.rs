@@ -30,6 +30,8 @@ pub(super) struct Footer {
 pub struct Run {
     pub(super) file: NamedFile,
     pub name: String,
+    /// Differs between files, for the checksums of their blocks.
+    pub(super) seed: u32,
     footer: Footer,
     damaged: AtomicBool,
 }
@@ -40,8 +42,11 @@ impl Run {
         let mut found = Vec::new();
         for name in directory.tidy_list(SUFFIX)? {
             let file = directory.open(&name)?;
+            let seed = log.checksum(name.as_bytes());
             match read_footer(&file, log) {
-                Some(footer) => found.push(Self { file, name, footer, damaged: false.into() }),
+                Some(footer) => {
+                    found.push(Self { file, name, seed, footer, damaged: false.into() })
+                }
                 None => {
                     tracing::warn!(path = %file.path.display(), "rebuilding a damaged index file");
                     directory.remove(&name)?;
@@ -100,16 +105,17 @@ impl Run {
     ) -> Result<Arc<Self>, StoreError> {
         let first_index = segments.first().map_or(0, |first| first.first_index);
         let name = format!("{first_index:020}-{}{SUFFIX}", segments.len());
+        let seed = log.checksum(name.as_bytes());
         let mut footer = Footer { segments, tables: Default::default() };
         let file = directory.publish(&name, |file| {
-            let mut writer = TableWriter::new(file);
+            let mut writer = TableWriter::new(file, seed);
             footer.tables = write_tables(&mut writer)?;
             let mut bytes = crate::encode_cbor(&footer);
             let trailer = [bytes.len() as u32, log.checksum(&bytes)];
             bytes.extend(trailer.map(u32::to_le_bytes).as_flattened());
             writer.finish(&bytes)
         })?;
-        Ok(Arc::new(Self { file, name, footer, damaged: false.into() }))
+        Ok(Arc::new(Self { file, name, seed, footer, damaged: false.into() }))
     }
 
     pub(super) fn queues(&self) -> Table<'_, 5> {

@@ -31,13 +31,14 @@ pub struct Level {
 /// Appends tables to a file.
 pub struct TableWriter<'a> {
     file: &'a NamedFile,
+    seed: u32,
     written: u64,
     buffer: Vec<u8>,
 }
 
 impl<'a> TableWriter<'a> {
-    pub fn new(file: &'a NamedFile) -> Self {
-        Self { file, written: 0, buffer: Vec::new() }
+    pub fn new(file: &'a NamedFile, seed: u32) -> Self {
+        Self { file, seed, written: 0, buffer: Vec::new() }
     }
 
     /// Returns the table's levels, leaves first.
@@ -83,7 +84,7 @@ impl<'a> TableWriter<'a> {
         let start = self.buffer.len() / BLOCK_BYTES * BLOCK_BYTES;
         if start < self.buffer.len() {
             self.buffer.resize(start + ROW_AREA_BYTES, 0);
-            let checksum = checksum(&self.buffer[start..], self.written + start as u64);
+            let checksum = checksum(&self.buffer[start..], self.seed, self.written + start as u64);
             self.buffer.extend(checksum);
         }
         if self.buffer.len() >= BLOCKS_PER_TRANSFER * BLOCK_BYTES {
@@ -100,9 +101,10 @@ impl<'a> TableWriter<'a> {
     }
 }
 
-/// Starts from the block's place, so that neither a moved block nor one of zeros passes.
-pub(super) fn checksum(row_area: &[u8], offset: u64) -> [u8; 4] {
-    let mut hasher = crc32fast::Hasher::new_with_initial((offset / BLOCK_BYTES as u64) as u32);
+/// Starts from the block's file and place, so that neither a moved block nor one of zeros passes.
+pub(super) fn checksum(row_area: &[u8], seed: u32, offset: u64) -> [u8; 4] {
+    let mut hasher =
+        crc32fast::Hasher::new_with_initial(seed ^ (offset / BLOCK_BYTES as u64) as u32);
     hasher.update(row_area);
     hasher.finalize().to_le_bytes()
 }
@@ -178,7 +180,8 @@ impl<'a, const WORDS: usize> Table<'a, WORDS> {
 
     fn verify(self, block: &[u8], offset: u64) -> Result<(), StoreError> {
         let (row_area, stored) = block.split_at(ROW_AREA_BYTES);
-        if stored == checksum(row_area, offset) { Ok(()) } else { Err(self.run.condemn()) }
+        let expected = checksum(row_area, self.run.seed, offset);
+        if stored == expected { Ok(()) } else { Err(self.run.condemn()) }
     }
 
     fn rows_in(level: &Level, number: usize) -> usize {

@@ -34,13 +34,13 @@ fn survivors_are_gathered_in_few_small_files() {
         fixture.append(500).unwrap();
         checkpoint_twice(&mut fixture);
         fixture.store.tidy_index().unwrap();
-        fixture.reclaim(fixture.count - 20, &undecided).unwrap();
+        fixture.reclaim(fixture.count - 2, &undecided).unwrap();
     }
     assert!(fixture.store.log_bytes() < 30_000, "{} bytes", fixture.store.log_bytes());
     assert!(disk.list(Folder::Log).unwrap().len() <= 4);
     for fixture in [fixture, Fixture::open(disk, 50_000).unwrap()] {
         assert!(undecided.iter().all(|half| fixture.has(*half) && !fixture.has(half + 1)));
-        fixture.verify(fixture.count - 20, Patience::Blocking).unwrap();
+        fixture.verify(fixture.count - 2, Patience::Blocking).unwrap();
     }
 }
 
@@ -56,4 +56,22 @@ fn a_clock_that_went_back_hides_no_young_message() {
         let first_young = store.first_slot(queue(0), 0, Threshold::StoreTime(1000)).unwrap();
         assert_eq!(first_young.map(|slot| slot.offset), (offset > 0).then_some(1));
     }
+}
+
+#[test]
+fn compacted_segments_are_not_taken_for_a_whole_log() {
+    let disk = Arc::new(MemoryDisk::default());
+    let mut fixture = Fixture::open(disk.clone(), 50_000).unwrap();
+    let half = fixture.append_half().unwrap();
+    fixture.append(500).unwrap();
+    for _ in 0..2 {
+        fixture.append_half().unwrap();
+        fixture.checkpoint().unwrap();
+    }
+    fixture.store.tidy_index().unwrap();
+    assert!(fixture.reclaim(500, &[half]).unwrap() > 0);
+    for name in disk.list(Folder::Checkpoints).unwrap() {
+        disk.remove(Folder::Checkpoints, &name).unwrap();
+    }
+    assert!(matches!(Fixture::open(disk, 50_000), Err(StoreError::Incomplete { .. })));
 }

@@ -120,7 +120,10 @@ async fn send(
 
 /// A producer's retry, which may land on another queue.
 async fn resend(rig: &Rig, model: &Model, random: &mut Rng) -> Result<(), Error> {
-    let Some((body, _)) = pick(model, random, |sent| !sent.is_half) else { return Ok(()) };
+    let Some((body, _)) = pick(model, random, |sent| !sent.is_half && !sent.may_be_withdrawn)
+    else {
+        return Ok(());
+    };
     let stored = rig.send(MAIN, random.u32(..2), &body, &[]).await?;
     let first = model.sent(&body).stored.replace(stored);
     assert!(first.is_none_or(|first| first == stored), "a retry got another result");

@@ -56,12 +56,9 @@ func TestGroupContinuesAtItsStoredOffset(t *testing.T) {
 	f := newFixture(t, 1)
 	f.send(f.producer(), f.messages(numbered("message", 5))...)
 	client, queue := f.pullConsumer("*")
-	eventually(t, "the queue", func() bool {
-		offset, err := client.CurrentOffset(queue)
-		return err == nil && offset == 0
-	})
-	must(t, client.UpdateOffset(queue, 3))
 	eventually(t, "the stored offset", func() bool {
+		// The client forgets the offset when its first rebalance gives it the queue.
+		must(t, client.UpdateOffset(queue, 3))
 		must(t, client.PersistOffset(context.Background(), f.topic))
 		return f.storedOffset(queue) == 3
 	})

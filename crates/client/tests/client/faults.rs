@@ -8,9 +8,9 @@ use apogee_client::{Client, ClientBuilder, ErrorKind, Filter, Message, Position,
 use apogee_protocol::body::{MessageQueue, OffsetTable};
 use apogee_protocol::code::{request, response};
 use apogee_protocol::header::{
-    OffsetResponse, PullRequest, ResetOffsetRequest, SendRequest, SendResponse,
+    OffsetResponse, PullRequest, PullResponse, ResetOffsetRequest, SendRequest, SendResponse,
 };
-use apogee_protocol::{Command, Properties};
+use apogee_protocol::{Command, Properties, Record, body_crc};
 use apogee_remoting::{Connection, Reply, Service};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -152,6 +152,54 @@ async fn an_error_says_whether_the_message_may_be_stored() {
         assert_eq!(producer.send(message()).await.unwrap_err().kind(), kind);
         assert_eq!(fake.sent_keys().len(), attempts);
     }
+}
+
+#[tokio::test]
+async fn a_message_in_doubt_stays_so_when_it_is_refused_later() {
+    let fake = Fake::start(broker(Some(response::FLUSH_DISK_TIMEOUT))).await;
+    let client = Fake::start(routes_to(&[&fake])).await.client().await;
+    let producer = client.producer().timeout(PATIENCE).start().await.unwrap();
+    let handed_back = producer.send(message()).await.unwrap_err().into_message().unwrap();
+    fake.behave(broker(Some(response::SYSTEM_BUSY)));
+    assert_eq!(producer.send(handed_back).await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+}
+
+#[tokio::test]
+async fn a_queue_that_lost_its_tail_is_read_again_from_the_first_unfinished_message() {
+    let host = "127.0.0.1:1".parse().unwrap();
+    let mut records = Vec::new();
+    for queue_offset in 0..10 {
+        #[rustfmt::skip]
+        let record = Record {
+            topic: "t", queue_id: 0, queue_offset, physical_offset: queue_offset, flag: 0,
+            system_flag: 0, born_time: 0, born_host: host, store_time: 0, store_host: host,
+            reconsume_times: 0, prepared_offset: 0, body_crc: body_crc(b"x"), body: b"x",
+            properties: Properties(""),
+        };
+        record.encode(&mut records);
+    }
+    let fake = Fake::start(broker(None)).await;
+    let (requests, otherwise) = (fake.requests.clone(), broker(None));
+    fake.behave(Arc::new(move |request| {
+        let pulls = requests.lock().iter().filter(|seen| seen.code == request::PULL).count();
+        let ending_at =
+            |end| PullResponse { next_offset: end, max_offset: end, ..Default::default() };
+        match (request.code, pulls) {
+            (request::PULL, 0) => {
+                Some(Command::success().with_header(&ending_at(10)).with_body(records.clone()))
+            }
+            (request::PULL, 1) => {
+                Some(Command::new(response::PULL_OFFSET_MOVED).with_header(&ending_at(8)))
+            }
+            _ => otherwise(request),
+        }
+    }));
+    let client = Fake::start(routes_to(&[&fake])).await.client().await;
+    let builder = client.push_consumer("g").subscribe("t", Filter::all()).broadcast();
+    let builder = builder.offset_store(MemoryStore::default()).start_from(Position::Earliest);
+    let _consumer = builder.start(|_| std::future::pending()).await.unwrap();
+    let offset = |pull: &Command| pull.header::<PullRequest>().unwrap().queue_offset;
+    until(vec![0, 10, 0], async || fake.seen(request::PULL).iter().map(offset).collect()).await;
 }
 
 #[tokio::test]

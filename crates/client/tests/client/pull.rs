@@ -86,3 +86,17 @@ async fn a_slow_reader_buffers_little() {
         assert!(take(&consumer, 40).await.iter().map(number).eq(0..40));
     }
 }
+
+#[tokio::test]
+async fn a_pull_that_unpacks_to_much_is_taken_in_parts_and_loses_nothing() {
+    let fixture = Fixture::new(1).await;
+    let producer = fixture.client.producer().timeout(PATIENCE).start().await.unwrap();
+    for _ in 0..6 {
+        producer.send(fixture.message("x".repeat(600_000))).await.unwrap();
+    }
+    let messages = fixture.read(&fixture.topic, 6).await;
+    assert_eq!(
+        messages.iter().map(|message| message.offset()).collect::<Vec<_>>(),
+        [0, 1, 2, 3, 4, 5]
+    );
+}

@@ -20,8 +20,6 @@ pub mod system_flag {
     pub const ROLLBACK: i32 = 0xC;
     pub const BORN_HOST_V6: i32 = 0x10;
     pub const STORE_HOST_V6: i32 = 0x20;
-    /// Asks clients to unpack the body as a batch.
-    pub const INNER_BATCH_MASK: i32 = 0xC0;
     /// With `COMPRESSED` and none of these bits, the codec is zlib.
     pub const CODEC_MASK: i32 = 0x700;
     pub const LZ4: i32 = 0x100;

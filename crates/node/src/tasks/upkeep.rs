@@ -13,16 +13,25 @@ use crate::{Error, Node};
 
 /// A checkpoint follows each segment's worth of log, which bounds a restart, and otherwise this long.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(60);
+/// A large state is saved less often, so that saving it stays a small share of the work.
+const LOG_BYTES_PER_STATE_BYTE: u64 = 64;
+const SEGMENTS_PER_CHECKPOINT_MAX: u64 = 4;
 
 pub async fn run(node: Arc<Node>) {
-    let mut upkeep =
-        Upkeep { node: &node, checkpointed: Instant::now(), retention: Retention::new() };
+    let mut upkeep = Upkeep {
+        node: &node,
+        checkpointed: Instant::now(),
+        state_bytes: 0,
+        retention: Retention::new(),
+    };
     while node.pause_after("upkeep", upkeep.round().await).await {}
 }
 
 struct Upkeep<'a> {
     node: &'a Arc<Node>,
     checkpointed: Instant,
+    /// The size of the last checkpoint.
+    state_bytes: u64,
     retention: Retention,
 }
 
@@ -35,11 +44,16 @@ impl Upkeep<'_> {
             outcome = node.on_store(Store::tidy_index).await;
         }
         let unsaved = node.watermark.committed().saturating_sub(node.store.checkpointed());
-        if unsaved >= node.config.store.segment_bytes
-            || unsaved > 0 && self.checkpointed.elapsed() >= CHECKPOINT_INTERVAL
+        let segment = node.config.store.segment_bytes;
+        // Under a size limit, space waits for checkpoints.
+        let segments =
+            if node.config.retention_bytes.is_some() { 1 } else { SEGMENTS_PER_CHECKPOINT_MAX };
+        let due_after =
+            (self.state_bytes * LOG_BYTES_PER_STATE_BYTE).clamp(segment, segment * segments);
+        if unsaved >= due_after || unsaved > 0 && self.checkpointed.elapsed() >= CHECKPOINT_INTERVAL
         {
             self.checkpointed = Instant::now();
-            outcome = outcome.and(node.checkpoint().await);
+            outcome = outcome.and(node.checkpoint().await.map(|bytes| self.state_bytes = bytes));
         }
         outcome.and(self.retention.run_if_due(node).await).map(|()| TICK)
     }
@@ -54,10 +68,12 @@ impl Node {
         off_the_loop(store.blocks(), move || Ok(work(&store)?)).await
     }
 
-    async fn checkpoint(&self) -> Result<(), Error> {
+    /// Returns its size.
+    async fn checkpoint(&self) -> Result<u64, Error> {
         let (position, state) =
             self.with_core(|core, _| Ok((core.broker.appended(), core.broker.snapshot())))?;
-        self.save_checkpoint(position, state).await
+        let bytes = state.len() as u64;
+        self.save_checkpoint(position, state).await.map(|()| bytes)
     }
 
     pub(crate) async fn save_checkpoint(

@@ -53,12 +53,14 @@ pub fn encode(command: &Command, output: &mut Vec<u8>) {
         output.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
     }
     output.extend_from_slice(b",\"language\":");
-    write_string(command.language.name(), output);
+    write_plain(command.language.name(), output);
     if !command.remark.is_empty() {
         output.extend_from_slice(b",\"remark\":");
         write_string(&command.remark, output);
     }
     output.extend_from_slice(b",\"extFields\":{");
+    // One look at all of the text is cheaper than one at each short string.
+    let write_string = if needs_escapes(&command.fields.text) { write_string } else { write_plain };
     for (number, (name, value)) in command.fields.iter().enumerate() {
         if number > 0 {
             output.push(b',');
@@ -70,16 +72,20 @@ pub fn encode(command: &Command, output: &mut Vec<u8>) {
     output.extend_from_slice(b"}}");
 }
 
-#[inline]
+/// With no early exit, the compiler checks many bytes at a time.
+fn needs_escapes(text: &str) -> bool {
+    text.bytes().fold(false, |found, byte| found | compact_json::is_special(byte))
+}
+
 fn write_string(text: &str, output: &mut Vec<u8>) {
-    // With no early exit, the compiler checks many bytes at a time.
-    if text.bytes().fold(false, |found, byte| found | compact_json::is_special(byte)) {
-        crate::json::write(&text, output);
-    } else {
-        output.push(b'"');
-        output.extend_from_slice(text.as_bytes());
-        output.push(b'"');
-    }
+    if needs_escapes(text) { crate::json::write(&text, output) } else { write_plain(text, output) }
+}
+
+#[inline]
+fn write_plain(text: &str, output: &mut Vec<u8>) {
+    output.push(b'"');
+    output.extend_from_slice(text.as_bytes());
+    output.push(b'"');
 }
 
 impl<'de> Deserialize<'de> for Fields {

@@ -3,7 +3,6 @@ pub mod pull_flag {
     pub const COMMIT_OFFSET: i32 = 1;
     pub const MAY_HOLD: i32 = 2;
     pub const INLINE_SUBSCRIPTION: i32 = 4;
-    pub const LITE: i32 = 16;
 }
 
 headers! {

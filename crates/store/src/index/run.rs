@@ -70,8 +70,13 @@ impl Run {
         let summary = fresh.segment.summary.read().clone();
         let rows = fresh.rows.read();
         Self::write(directory, log, vec![summary], |writer| {
-            let queues = rows.queues.iter().sorted_unstable_by_key(|(queue, _)| **queue);
-            let slots = queues.flat_map(|(queue, slots)| slots.iter().map(|slot| slot.row(*queue)));
+            let queues = rows
+                .queues
+                .iter()
+                .map(|(queue, slots)| (*queue, &slots[..]))
+                .sorted_unstable_by_key(|(queue, _)| *queue);
+            let slots =
+                queues.flat_map(|(queue, slots)| slots.iter().map(move |slot| slot.row(queue)));
             Ok([
                 writer.table(slots.map(Ok))?,
                 writer.table(rows.keys.iter().copied().sorted_unstable().map(Ok))?,

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::disk::Folder;
 use crate::format::FileHeader;
-use crate::index::{Fresh, Part, Rows, Run};
+use crate::index::{Fresh, Part, RUN_SUFFIX, Rows, Run};
 use crate::segment::{Segment, segment_name};
 use crate::sparse::SparseWriter;
 use crate::store::View;
@@ -244,33 +244,26 @@ impl Store {
     /// first, as those also say where in the old segments things were.
     fn compact(&self, runs: &[Arc<Run>], live: &Live) -> Result<u64, StoreError> {
         let index = self.directory(Folder::Index);
-        runs.iter().try_for_each(|run| index.remove(&run.name))?;
-        index.sync()?;
         let view = self.view();
+        // A failed merge or compaction can leave files that the view does not know. They go too.
+        let stays = |name: &str| {
+            view.runs().any(|run| run.name == name && !runs.iter().any(|old| Arc::ptr_eq(old, run)))
+        };
+        let names = index.tidy_list(RUN_SUFFIX)?;
+        names.iter().filter(|name| !stays(name)).try_for_each(|name| index.remove(name))?;
+        index.sync()?;
         let sources: Vec<_> = runs.iter().flat_map(|run| view.segments_of(run)).cloned().collect();
         let (mut remaining, mut sealed) = (&sources[..], Vec::<Arc<Run>>::new());
         let mut freed: u64 = sources.iter().map(|segment| segment.bytes()).sum();
-        while !remaining.is_empty() {
-            let step = self.compact_some(remaining, live).and_then(|(output, rest)| {
-                (freed, remaining) = (freed.saturating_sub(output.segment.bytes()), rest);
-                Run::seal(index, self.log, &output)
-            });
-            match step {
-                Ok(run) => sealed.push(run),
-                // The view keeps the old runs, so nothing would know to remove the new ones when
-                // their segments are next replaced.
-                Err(error) => {
-                    let unfinished = remaining.first().map(|next| segment_name(next.first_index));
-                    self.unless_halted(|| {
-                        sealed.iter().try_for_each(|run| index.remove(&run.name))?;
-                        unfinished.map_or(Ok(()), |name| {
-                            self.directory(Folder::Log).remove_unfinished(&name)
-                        })
-                    })
-                    .unwrap_or_default();
-                    return Err(error);
-                }
-            }
+        while let Some(next) = remaining.first() {
+            let output;
+            // On a full disk, the piece that was written would keep it full.
+            let discard = |_: &StoreError| {
+                _ = self.directory(Folder::Log).remove_unfinished(&segment_name(next.first_index))
+            };
+            (output, remaining) = self.compact_some(remaining, live).inspect_err(discard)?;
+            freed = freed.saturating_sub(output.segment.bytes());
+            sealed.push(Run::seal(index, self.log, &output)?);
         }
         self.replace_parts(runs[0].start(), runs.len(), sealed);
         Ok(freed)

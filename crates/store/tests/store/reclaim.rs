@@ -1,4 +1,4 @@
-use apogee_store::disk::{Folder, MemoryDisk};
+use apogee_store::disk::{Fault, Folder, MemoryDisk};
 
 use super::*;
 
@@ -74,4 +74,26 @@ fn compacted_segments_are_not_taken_for_a_whole_log() {
         disk.remove(Folder::Checkpoints, &name).unwrap();
     }
     assert!(matches!(Fixture::open(disk, 50_000), Err(StoreError::Incomplete { .. })));
+}
+
+#[test]
+fn an_index_file_left_by_a_failed_merge_does_not_outlive_a_compaction() {
+    for changes in 0.. {
+        let disk = Arc::new(MemoryDisk::default());
+        let mut fixture = Fixture::open(disk.clone(), 3000).unwrap();
+        let mut undecided = Vec::new();
+        for _ in 0..8 {
+            fixture.append(10).unwrap();
+            undecided.push(fixture.append_half().unwrap());
+            fixture.append(30).unwrap();
+        }
+        checkpoint_twice(&mut fixture);
+        disk.plan(Some((changes, Fault::Once(std::io::ErrorKind::Other))));
+        if fixture.store.tidy_index().is_ok() {
+            break;
+        }
+        fixture.reclaim(fixture.count - 2, &undecided).unwrap();
+        let reopened = Fixture::open(disk, 3000).unwrap();
+        assert!(undecided.iter().all(|half| reopened.has(*half)), "failed after {changes} changes");
+    }
 }

@@ -54,8 +54,11 @@ impl Store {
             });
             let runs: Vec<_> = runs.collect::<Option<_>>()?;
             let size = runs[0].segment_count();
-            // Compacted segments come and go by themselves, and take their runs with them.
-            let is_even = runs.iter().all(|run| run.segment_count() == size && !run.is_sparse());
+            // The segments are asked, not the run: after a compaction that failed half way, the
+            // run's summaries are stale, and must never reach a file again.
+            let is_dense =
+                |run| view.segments_of(run).iter().all(|segment| !segment.summary.read().is_sparse);
+            let is_even = runs.iter().all(|run| run.segment_count() == size && is_dense(run));
             (is_even && size * MERGE_WIDTH <= RUN_SEGMENTS_MAX).then_some(runs)
         });
         let Some(runs) = mergeable else { return Ok(false) };

@@ -143,10 +143,6 @@ impl Run {
         self.timers().stream().map_ok(|row| TimerSlot::from(&row))
     }
 
-    pub fn is_sparse(&self) -> bool {
-        self.footer.segments.iter().any(|summary| summary.is_sparse)
-    }
-
     /// Counts the segments that are gone, too.
     pub fn segment_count(&self) -> usize {
         self.footer.segments.len()

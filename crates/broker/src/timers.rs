@@ -57,12 +57,10 @@ impl Broker {
         }
         match scheduled.and_then(|message| Some((message, self.readable_queue(message.queue)?))) {
             Some((message, queue)) => {
-                let message = Message {
-                    queue,
-                    origin: Origin::Timer(timer),
-                    store_time: now.time,
-                    ..*message
-                };
+                // The clock has reached the due time, but may have jumped back since.
+                let store_time = now.time.max(timer.due);
+                let message =
+                    Message { queue, origin: Origin::Timer(timer), store_time, ..*message };
                 self.place(message, Delay::None);
             }
             None => self.log(Change::TimerSkipped { timer }),

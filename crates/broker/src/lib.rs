@@ -7,12 +7,15 @@
 //!
 //! This crate is internal to Apogee, and its API may change in any release.
 
+pub mod access;
 pub mod assignment;
 mod attributes;
 mod audit;
 mod broker;
 mod draft;
+pub mod figures;
 mod groups;
+pub mod insight;
 mod locks;
 pub mod members;
 mod offsets;

@@ -38,6 +38,12 @@ pub struct Options {
     /// The broker's port. The port two below it is opened too, for the VIP channel.
     #[arg(long, value_name = "PORT", default_value_t = 10911)]
     broker_port: u16,
+    /// The port for the gRPC SDKs.
+    #[arg(long, value_name = "PORT", default_value_t = 8081)]
+    grpc_port: u16,
+    /// The port for the console and metrics.
+    #[arg(long, value_name = "PORT", default_value_t = 8082)]
+    http_port: u16,
     /// Other name servers for the broker to register with.
     #[arg(id = "namesrv", short = 'n', long = "namesrv", value_name = "HOST:PORT;...")]
     register_with: Option<String>,
@@ -118,6 +124,8 @@ impl Options {
             .insecure(self.insecure)
             .namesrv_port(self.namesrv_port)
             .broker_port(self.broker_port)
+            .grpc_port(self.grpc_port)
+            .http_port(self.http_port)
             .name_servers(self.register_with.as_deref().unwrap_or_default())
             .cluster(&self.cluster)
             .broker_name(&self.broker_name)

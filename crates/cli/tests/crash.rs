@@ -25,7 +25,8 @@ const IN_FLIGHT: usize = 32;
 /// Returns the process and its broker's address.
 async fn serve(data: &Path, flush: &str) -> (Child, String) {
     let mut child = tokio::process::Command::new(env!("CARGO_BIN_EXE_apogee"))
-        .args(["serve", "--namesrv-port=0", "--broker-port=0", "--flush", flush, "--data"])
+        .args(["serve", "--namesrv-port=0", "--broker-port=0", "--grpc-port=0", "--http-port=0"])
+        .args(["--flush", flush, "--data"])
         .arg(data)
         // A size limit far above the data, for the small segments that come with it.
         .arg("--retention-size=64MiB")

@@ -6,11 +6,15 @@
 //!
 //! This crate is internal to Apogee, and its API may change in any release.
 
+pub mod access;
 mod caller;
 mod clock;
 mod error;
+mod host;
+pub mod insight;
 mod lifecycle;
 mod local_log;
+pub mod metrics;
 mod name_server;
 mod node;
 mod operations;
@@ -23,6 +27,7 @@ mod watermark;
 pub use caller::{Caller, WayBack};
 pub use clock::{Clock, SystemClock};
 pub use error::Error;
+pub use host::{Arrival, Host};
 pub use lifecycle::Config;
 pub use local_log::Flush;
 pub use name_server::NameServer;

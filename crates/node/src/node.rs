@@ -59,6 +59,11 @@ impl Node {
         &self.config.broker
     }
 
+    /// Whether this node decides for its broker. A node without replicas always does.
+    pub fn is_leader(&self) -> bool {
+        true
+    }
+
     pub fn now(&self) -> Now {
         Now { time: self.clock.time(), uptime: self.started.elapsed().as_millis() as Millis }
     }

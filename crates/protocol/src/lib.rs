@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Apogee, and its API may change in any release.
 
+pub mod access;
 pub mod batch;
 pub mod body;
 pub mod code;
@@ -10,6 +11,7 @@ mod error;
 mod fields;
 pub mod frame;
 pub mod header;
+pub mod insight;
 pub mod json;
 mod message_id;
 pub mod name;

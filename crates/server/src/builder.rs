@@ -48,6 +48,8 @@ pub struct Builder {
     pub(crate) insecure: bool,
     pub(crate) namesrv_port: u16,
     pub(crate) broker_port: u16,
+    pub(crate) grpc_port: u16,
+    pub(crate) http_port: u16,
     pub(crate) node: Config,
 }
 
@@ -65,6 +67,8 @@ impl Builder {
             insecure: false,
             namesrv_port: 9876,
             broker_port: 10911,
+            grpc_port: 8081,
+            http_port: 8082,
             node: Config::default(),
         }
     }
@@ -102,9 +106,19 @@ impl Builder {
         Self { broker_port, ..self }
     }
 
+    /// The port for the gRPC SDKs. The default is 8081, and zero picks a free one.
+    pub fn grpc_port(self, grpc_port: u16) -> Self {
+        Self { grpc_port, ..self }
+    }
+
+    /// The port for the console and metrics. The default is 8082, and zero picks a free one.
+    pub fn http_port(self, http_port: u16) -> Self {
+        Self { http_port, ..self }
+    }
+
     /// Picks a free port for everything, as a test wants.
     pub fn free_ports(self) -> Self {
-        self.namesrv_port(0).broker_port(0)
+        self.namesrv_port(0).broker_port(0).grpc_port(0).http_port(0)
     }
 
     /// Other name servers for the broker to register with, as `host:port;host:port`.

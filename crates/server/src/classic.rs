@@ -4,6 +4,7 @@ mod admin;
 mod broker;
 mod consume;
 mod failure;
+mod insight;
 mod inspect;
 mod lookup;
 mod name_server;

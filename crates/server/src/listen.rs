@@ -9,7 +9,7 @@ use apogee_remoting::{Closed, Connection, Service};
 use rustix::net::sockopt::set_socket_linger;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -61,6 +61,20 @@ pub struct Ends {
     pub peer: SocketAddr,
 }
 
+/// Takes over an accepted connection.
+trait Take:
+    Fn(&Connections, TcpStream, Ends, OwnedSemaphorePermit) -> io::Result<()> + Send + Sync + 'static
+{
+}
+
+impl<F> Take for F where
+    F: Fn(&Connections, TcpStream, Ends, OwnedSemaphorePermit) -> io::Result<()>
+        + Send
+        + Sync
+        + 'static
+{
+}
+
 /// Every connection of a node.
 #[derive(Clone)]
 pub struct Connections {
@@ -82,6 +96,36 @@ impl Connections {
         port: Port,
         service: impl Fn(Ends, Connection) -> S + Send + Sync + 'static,
     ) {
+        self.accept(port, move |this: &Self, stream, ends, permit| {
+            this.drive(stream, ends, permit, &service)
+        });
+    }
+
+    /// For a front door that speaks its own protocol, and watches [`closing`](Self::closing) itself.
+    pub fn serve_streams<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        port: Port,
+        serve: impl Fn(TcpStream, Ends) -> F + Send + Sync + 'static,
+    ) {
+        self.accept(port, move |this: &Self, stream, ends, permit| {
+            let (served, closing) = (serve(stream, ends), this.closing.clone());
+            this.tasks.spawn(async move {
+                let deadline = async {
+                    closing.cancelled().await;
+                    tokio::time::sleep(DRAIN_TIMEOUT).await;
+                };
+                tokio::select! { () = served => {}, () = deadline => {} }
+                drop(permit);
+            });
+            Ok(())
+        });
+    }
+
+    pub fn closing(&self) -> CancellationToken {
+        self.closing.clone()
+    }
+
+    fn accept(&self, port: Port, take: impl Take) {
         let this = self.clone();
         self.tasks.spawn(async move {
             while let Some(accepted) =
@@ -89,7 +133,7 @@ impl Connections {
             {
                 match accepted {
                     // A peer that is already gone needs no service.
-                    Ok((stream, _)) => drop(this.admit(stream, &service)),
+                    Ok((stream, _)) => drop(this.admit(stream, &take)),
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection");
                         tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -106,11 +150,7 @@ impl Connections {
         self.tasks.wait().await;
     }
 
-    fn admit<S: Service + Unpin + 'static>(
-        &self,
-        mut stream: TcpStream,
-        service: impl Fn(Ends, Connection) -> S,
-    ) -> io::Result<()> {
+    fn admit(&self, stream: TcpStream, take: &impl Take) -> io::Result<()> {
         let canonical =
             |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
         let ends =
@@ -120,6 +160,16 @@ impl Connections {
             return Ok(());
         };
         stream.set_nodelay(true)?;
+        take(self, stream, ends, permit)
+    }
+
+    fn drive<S: Service + Unpin + 'static>(
+        &self,
+        mut stream: TcpStream,
+        ends: Ends,
+        permit: OwnedSemaphorePermit,
+        service: impl Fn(Ends, Connection) -> S,
+    ) -> io::Result<()> {
         // If the process is killed, its sockets are then reset. The Java 4.9 client retries at once
         // on a reset, but after an orderly close it waits out the 30 s of its held pulls.
         set_socket_linger(&stream, Some(Duration::ZERO))?;

@@ -2,7 +2,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use apogee_node::{NameServer, Node, SystemClock};
+use apogee_node::{Arrival, Host, NameServer, Node, SystemClock};
 use apogee_store::disk::LocalDisk;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
@@ -17,6 +17,8 @@ use crate::{Builder, Error, Role};
 pub struct Server {
     namesrv_address: Option<SocketAddr>,
     broker_address: Option<SocketAddr>,
+    grpc_address: Option<SocketAddr>,
+    http_address: SocketAddr,
     stop_on_drop: DropGuard,
     outcome: Shared<BoxFuture<'static, Result<(), Error>>>,
 }
@@ -35,6 +37,16 @@ impl Server {
     /// Where clients on this machine reach the broker. The port is zero if the node has none.
     pub fn broker_address(&self) -> SocketAddr {
         reachable(self.broker_address)
+    }
+
+    /// Where gRPC SDKs on this machine reach the broker. The port is zero if the node has none.
+    pub fn grpc_address(&self) -> SocketAddr {
+        reachable(self.grpc_address)
+    }
+
+    /// Where a browser on this machine reaches the console.
+    pub fn http_address(&self) -> SocketAddr {
+        reachable(Some(self.http_address))
     }
 
     /// Resolves if the node stops by itself, which it does when it can no longer write its log.
@@ -60,6 +72,12 @@ impl Server {
         let broker_ports = has(Role::Broker)
             .then(|| Port::open_for_broker(settings.bind, settings.broker_port))
             .transpose()?;
+        let grpc_port = has(Role::Broker)
+            .then(|| Port::open("gRPC port", settings.bind, settings.grpc_port))
+            .transpose()?;
+        let http_port = Port::open("HTTP port", settings.bind, settings.http_port)?;
+        let grpc_address = grpc_port.as_ref().map(|port| port.address);
+        let http_address = http_port.address;
         let namesrv_address = namesrv_port.as_ref().map(|port| port.address);
         let broker_address = broker_ports.as_ref().map(|[main, _]| main.address);
 
@@ -67,10 +85,38 @@ impl Server {
         let name_server = name_server.transpose().map_err(|error| Error::store(&error))?;
         settings.node.registration.local = name_server.clone();
         let connections = Connections::new();
+        let own_name_server = namesrv_address.map(|address| reachable(Some(address)).to_string());
+        let name_servers =
+            own_name_server.into_iter().chain(settings.node.registration.remote.clone()).collect();
+        let advertised = Advertised::resolve(
+            settings.advertise.as_deref(),
+            broker_address.unwrap_or(http_address),
+        )
+        .await?;
+        settings.node.registration.address = advertised.text;
+        let arrival = move |Ends { local, peer }| {
+            let store_host = SocketAddr::new(advertised.ip.unwrap_or(local.ip()), advertised.port);
+            Arrival { local, peer, store_host, is_encrypted: false }
+        };
         let node = match broker_ports {
-            Some(ports) => Some(start_broker(settings, ports, &connections).await?),
+            Some(ports) => Some(start_broker(settings, ports, &connections, arrival).await?),
             None => None,
         };
+        let host = Host {
+            node: node.clone(),
+            name_server: name_server.clone(),
+            name_servers,
+            closing: connections.closing(),
+        };
+        if let Some(port) = grpc_port {
+            let door = apogee_grpc::Door::new(host.clone());
+            connections
+                .serve_streams(port, move |stream, ends| door.clone().serve(stream, arrival(ends)));
+        }
+        let door = apogee_web::Door::new(host);
+        connections.serve_streams(http_port, move |stream, ends| {
+            door.clone().serve(stream, arrival(ends))
+        });
         if let Some((port, name_server)) = namesrv_port.zip(name_server) {
             connections.serve(port, move |ends, _| {
                 NameServerSession::new(name_server.clone(), ends.local.ip())
@@ -89,6 +135,8 @@ impl Server {
         Ok(Self {
             namesrv_address,
             broker_address,
+            grpc_address,
+            http_address,
             stop_on_drop: stop.drop_guard(),
             outcome: outcome.boxed().shared(),
         })
@@ -96,19 +144,18 @@ impl Server {
 }
 
 async fn start_broker(
-    mut settings: Builder,
+    settings: Builder,
     ports: [Port; 2],
     connections: &Connections,
+    arrival: impl Fn(Ends) -> Arrival + Copy + Send + Sync + 'static,
 ) -> Result<Arc<Node>, Error> {
-    let advertised = Advertised::resolve(settings.advertise.as_deref(), ports[0].address).await?;
-    settings.node.registration.address = advertised.text;
     let disk = Arc::new(LocalDisk::open(&settings.data).map_err(|error| Error::store(&error))?);
     let node =
         Node::start(settings.node, disk, Arc::new(SystemClock)).await.map_err(Error::node)?;
     for port in ports {
         let node = node.clone();
-        connections.serve(port, move |Ends { local, peer }, connection| {
-            let store_host = SocketAddr::new(advertised.ip.unwrap_or(local.ip()), advertised.port);
+        connections.serve(port, move |ends, connection| {
+            let Arrival { peer, store_host, .. } = arrival(ends);
             BrokerSession::new(node.clone(), connection, peer, store_host)
         });
     }

@@ -12,7 +12,7 @@ use apogee_store::QueueKey;
 use futures_util::future::BoxFuture;
 
 use super::way_back::ClassicWayBack;
-use super::{admin, consume, inspect, lookup, pop, produce, start};
+use super::{admin, consume, insight, inspect, lookup, pop, produce, start};
 
 /// What every handler needs.
 pub struct Session {
@@ -130,7 +130,7 @@ impl Service for BrokerSession {
             RUNNING_INFO => run!(inspect::running_info),
             CONSUME_DIRECTLY => run!(inspect::consume_directly),
 
-            other => Reply::Now(Command::not_supported(other)),
+            _ => insight::dispatch(session, request),
         }
     }
 

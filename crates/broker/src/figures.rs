@@ -1,0 +1,1 @@
+//! Figures about topics, groups and the broker, for tools and metrics.

@@ -1,0 +1,1 @@
+//! Signatures, and the requests that manage users and rights.

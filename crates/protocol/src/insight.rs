@@ -1,0 +1,1 @@
+//! The requests with which tools ask Apogee what Apache RocketMQ cannot tell.

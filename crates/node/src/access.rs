@@ -1,1 +1,5 @@
-//! Users, and what each may do.
+//! Who may do what on this node.
+
+mod log_limit;
+
+pub use log_limit::LogLimit;

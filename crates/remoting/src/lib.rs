@@ -8,7 +8,12 @@ mod driver;
 mod inbound;
 mod outbound;
 mod service;
+mod stream;
+pub mod tls;
+mod watched;
 
 pub use connection::{CallError, Connection, PendingResponse};
 pub use driver::{Closed, Driver};
 pub use service::{NoService, Reply, Service};
+pub use stream::{Stream, dial, socket};
+pub use watched::{Watched, file_error, read_small_file};

@@ -5,6 +5,7 @@ use std::time::Duration;
 use apogee_node::Config;
 use apogee_store::Millis;
 
+use crate::tls::TlsSettings;
 use crate::{Error, Server};
 
 /// With the largest properties, a message this big still fits a frame.
@@ -43,6 +44,7 @@ pub enum Flush {
 pub struct Builder {
     pub(crate) data: PathBuf,
     pub(crate) role: Role,
+    pub(crate) tls: TlsSettings,
     pub(crate) bind: IpAddr,
     pub(crate) advertise: Option<String>,
     pub(crate) insecure: bool,
@@ -62,6 +64,7 @@ impl Builder {
         Self {
             data,
             role: Role::All,
+            tls: TlsSettings::default(),
             bind: Ipv4Addr::LOCALHOST.into(),
             advertise: None,
             insecure: false,

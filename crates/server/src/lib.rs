@@ -15,7 +15,9 @@ mod classic;
 mod error;
 mod listen;
 mod server;
+mod tls;
 
 pub use builder::{Builder, Flush, Role};
 pub use error::{Error, ErrorKind};
 pub use server::Server;
+pub use tls::TlsMode;

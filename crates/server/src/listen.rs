@@ -1,11 +1,14 @@
 //! Ports, and the connections that come in through them.
 
+mod opening;
+
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogee_remoting::{Closed, Connection, Service};
+use apogee_remoting::{Closed, Connection, Service, Stream, socket};
+pub use opening::Opener;
 use rustix::net::sockopt::set_socket_linger;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -59,16 +62,17 @@ impl Port {
 pub struct Ends {
     pub local: SocketAddr,
     pub peer: SocketAddr,
+    pub is_encrypted: bool,
 }
 
 /// Takes over an accepted connection.
 trait Take:
-    Fn(&Connections, TcpStream, Ends, OwnedSemaphorePermit) -> io::Result<()> + Send + Sync + 'static
+    Fn(&Connections, Stream, Ends, OwnedSemaphorePermit) -> io::Result<()> + Send + Sync + 'static
 {
 }
 
 impl<F> Take for F where
-    F: Fn(&Connections, TcpStream, Ends, OwnedSemaphorePermit) -> io::Result<()>
+    F: Fn(&Connections, Stream, Ends, OwnedSemaphorePermit) -> io::Result<()>
         + Send
         + Sync
         + 'static
@@ -81,14 +85,20 @@ pub struct Connections {
     tasks: TaskTracker,
     closing: CancellationToken,
     room: Arc<Semaphore>,
+    opener: Arc<Opener>,
 }
 
 impl Connections {
-    pub fn new() -> Self {
+    pub fn new(opener: Opener) -> Self {
         // Clients must never take the descriptor that the next segment needs.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let room = Semaphore::new((descriptors - descriptors / 4).min(CONNECTIONS_MAX) as usize);
-        Self { tasks: TaskTracker::new(), closing: CancellationToken::new(), room: Arc::new(room) }
+        Self {
+            tasks: TaskTracker::new(),
+            closing: CancellationToken::new(),
+            room: Arc::new(room),
+            opener: Arc::new(opener),
+        }
     }
 
     pub fn serve<S: Service + Unpin + 'static>(
@@ -96,7 +106,7 @@ impl Connections {
         port: Port,
         service: impl Fn(Ends, Connection) -> S + Send + Sync + 'static,
     ) {
-        self.accept(port, move |this: &Self, stream, ends, permit| {
+        self.accept(port, true, move |this: &Self, stream, ends, permit| {
             this.drive(stream, ends, permit, &service)
         });
     }
@@ -105,9 +115,9 @@ impl Connections {
     pub fn serve_streams<F: Future<Output = ()> + Send + 'static>(
         &self,
         port: Port,
-        serve: impl Fn(TcpStream, Ends) -> F + Send + Sync + 'static,
+        serve: impl Fn(Stream, Ends) -> F + Send + Sync + 'static,
     ) {
-        self.accept(port, move |this: &Self, stream, ends, permit| {
+        self.accept(port, false, move |this: &Self, stream, ends, permit| {
             let (served, closing) = (serve(stream, ends), this.closing.clone());
             this.tasks.spawn(async move {
                 let deadline = async {
@@ -125,15 +135,15 @@ impl Connections {
         self.closing.clone()
     }
 
-    fn accept(&self, port: Port, take: impl Take) {
-        let this = self.clone();
+    fn accept(&self, port: Port, is_classic: bool, take: impl Take) {
+        let (this, take) = (self.clone(), Arc::new(take));
         self.tasks.spawn(async move {
             while let Some(accepted) =
                 this.closing.run_until_cancelled(port.listener.accept()).await
             {
                 match accepted {
                     // A peer that is already gone needs no service.
-                    Ok((stream, _)) => drop(this.admit(stream, &take)),
+                    Ok((stream, _)) => drop(this.admit(stream, is_classic, take.clone())),
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection");
                         tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -150,36 +160,44 @@ impl Connections {
         self.tasks.wait().await;
     }
 
-    fn admit(&self, stream: TcpStream, take: &impl Take) -> io::Result<()> {
+    fn admit(&self, stream: TcpStream, is_classic: bool, take: Arc<impl Take>) -> io::Result<()> {
         let canonical =
             |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
-        let ends =
-            Ends { local: canonical(stream.local_addr()?), peer: canonical(stream.peer_addr()?) };
+        let (local, peer) = (canonical(stream.local_addr()?), canonical(stream.peer_addr()?));
         let Ok(permit) = self.room.clone().try_acquire_owned() else {
-            tracing::warn!(peer = %ends.peer, "refusing a connection: raise the limit on open files to take more");
+            tracing::warn!(%peer, "refusing a connection: raise the limit on open files to take more");
             return Ok(());
         };
         stream.set_nodelay(true)?;
-        take(self, stream, ends, permit)
+        let this = self.clone();
+        self.tasks.spawn(async move {
+            let opening =
+                tokio::time::timeout(IDLE_TIMEOUT, this.opener.open(stream, peer, is_classic));
+            if let Some(Ok(Some(stream))) = this.closing.run_until_cancelled(opening).await {
+                let ends = Ends { local, peer, is_encrypted: matches!(stream, Stream::Right(_)) };
+                let _ = take(&this, stream, ends, permit);
+            }
+        });
+        Ok(())
     }
 
     fn drive<S: Service + Unpin + 'static>(
         &self,
-        mut stream: TcpStream,
+        mut stream: Stream,
         ends: Ends,
         permit: OwnedSemaphorePermit,
         service: impl Fn(Ends, Connection) -> S,
     ) -> io::Result<()> {
         // If the process is killed, its sockets are then reset. The Java 4.9 client retries at once
         // on a reset, but after an orderly close it waits out the 30 s of its held pulls.
-        set_socket_linger(&stream, Some(Duration::ZERO))?;
+        set_socket_linger(socket(&stream), Some(Duration::ZERO))?;
         let connection = Connection::new();
         let (handle, service) = (connection.clone(), service(ends, connection.clone()));
         // The driver has a task to itself, so that its many wake-ups poll nothing else.
         self.tasks.spawn(async move {
             let closed = handle.drive(&mut stream, service, IDLE_TIMEOUT).await;
             // A reset would discard the replies that are still on their way.
-            let _ = set_socket_linger(&stream, None);
+            let _ = set_socket_linger(socket(&stream), None);
             match closed {
                 Closed::Protocol(error) => tracing::warn!(peer = %ends.peer, error = ?error.to_string(), "closing a connection"),
                 reason => tracing::debug!(peer = %ends.peer, %reason, "a connection ended"),

@@ -10,7 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::builder::split_address;
 use crate::classic::{BrokerSession, NameServerSession};
-use crate::listen::{Connections, Ends, Port};
+use crate::listen::{Connections, Ends, Opener, Port};
 use crate::{Builder, Error, Role};
 
 /// A running node. Dropping it stops the node in the background; [`stop`](Self::stop) also waits.
@@ -64,6 +64,7 @@ impl Server {
     }
 
     pub(crate) async fn start(mut settings: Builder) -> Result<Self, Error> {
+        let tls = settings.tls.load()?;
         // The ports come first: a taken one is found at once, and clients queue up during recovery.
         let has = |role| [role, Role::All].contains(&settings.role);
         let namesrv_port = has(Role::NameServer)
@@ -84,7 +85,8 @@ impl Server {
         let name_server = namesrv_address.map(|_| NameServer::open(&settings.data.join("namesrv")));
         let name_server = name_server.transpose().map_err(|error| Error::store(&error))?;
         settings.node.registration.local = name_server.clone();
-        let connections = Connections::new();
+        let connections =
+            Connections::new(Opener::new(tls, grpc_address.map(|address| address.port())));
         let own_name_server = namesrv_address.map(|address| reachable(Some(address)).to_string());
         let name_servers =
             own_name_server.into_iter().chain(settings.node.registration.remote.clone()).collect();
@@ -94,9 +96,9 @@ impl Server {
         )
         .await?;
         settings.node.registration.address = advertised.text;
-        let arrival = move |Ends { local, peer }| {
+        let arrival = move |Ends { local, peer, is_encrypted }| {
             let store_host = SocketAddr::new(advertised.ip.unwrap_or(local.ip()), advertised.port);
-            Arrival { local, peer, store_host, is_encrypted: false }
+            Arrival { local, peer, store_host, is_encrypted }
         };
         let node = match broker_ports {
             Some(ports) => Some(start_broker(settings, ports, &connections, arrival).await?),

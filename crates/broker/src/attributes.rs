@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use apogee_protocol::property::Kind;
 use apogee_store::Millis;
 
 use crate::state::Window;
@@ -49,12 +50,10 @@ pub fn interpret(settings: &mut TopicSettings) -> Result<(), Refusal> {
         };
         match (name.as_str(), value.as_str()) {
             (RESERVE_HOURS, "-1")
-            | (
-                "message.type",
-                "UNSPECIFIED" | "NORMAL" | "FIFO" | "DELAY" | "TRANSACTION" | "MIXED",
-            )
+            | (Kind::ATTRIBUTE, "UNSPECIFIED" | "MIXED")
             | ("queue.type", "SimpleCQ")
             | ("cleanup.policy", "DELETE") => {}
+            (Kind::ATTRIBUTE, kind) if Kind::from_name(kind).is_some() => {}
             (RETENTION | RESERVE_HOURS, _) if retention.is_some() => {
                 return Err(invalid("reserve.time is set too"));
             }

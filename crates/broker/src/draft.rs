@@ -16,6 +16,7 @@ pub struct Draft<'a> {
     pub body_crc: u32,
     pub(crate) properties: String,
     pub(crate) delay: Delay,
+    pub(crate) priority: Option<u32>,
     pub unique_key: Option<&'a str>,
     /// The producer group, if this is a half message.
     pub transaction_group: Option<&'a str>,
@@ -38,6 +39,8 @@ struct Wishes<'a> {
     seconds: Option<&'a str>,
     millis: Option<&'a str>,
     time: Option<&'a str>,
+    priority: Option<&'a str>,
+    is_ordered: bool,
     was_delayed: bool,
     is_transactional: bool,
     is_relayed: bool,
@@ -55,11 +58,7 @@ impl<'a> Draft<'a> {
     ) -> Result<Self, Refusal> {
         let illegal = |cause: String| Err(Refusal::IllegalMessage(cause));
         if body.is_empty() || body.len() > settings.body_bytes_max {
-            return illegal(format!(
-                "the body has {} bytes; it must have 1 to {}",
-                body.len(),
-                settings.body_bytes_max
-            ));
+            return Err(Refusal::BodySize { bytes: body.len(), limit: settings.body_bytes_max });
         }
         let wishes = Wishes::read(sent);
         let mut properties = String::with_capacity(sent.0.len() + 96);
@@ -96,6 +95,11 @@ impl<'a> Draft<'a> {
             body_crc: body_crc(body),
             properties,
             delay: wishes.delay()?,
+            // An order key has chosen the queue.
+            priority: wishes
+                .priority
+                .filter(|_| !wishes.is_ordered)
+                .and_then(|text| text.parse().ok()),
             unique_key: wishes.unique_key,
             transaction_group: wishes.producer_group.filter(|_| wishes.is_transactional),
             recalled_key: wishes.recalled_key,
@@ -105,6 +109,11 @@ impl<'a> Draft<'a> {
     /// Whether it asks for a timer that its producer can recall. Delay levels give no handle.
     pub fn is_recallable(&self) -> bool {
         matches!(self.delay, Delay::For(_) | Delay::Until(_))
+    }
+
+    /// A send checks this too. It is for a message that goes on to another broker.
+    pub fn check_delay(&self, now: Millis, settings: &Settings) -> Result<(), Refusal> {
+        self.delay.check(now, settings)
     }
 
     pub fn properties(&self) -> Properties<'_> {
@@ -122,6 +131,8 @@ impl<'a> Wishes<'a> {
                 property::DELAY_SECONDS => wishes.seconds = Some(value),
                 property::DELAY_MILLIS => wishes.millis = Some(value),
                 property::DELIVER_AT => wishes.time = Some(value),
+                property::PRIORITY => wishes.priority = Some(value),
+                property::ORDER_KEY => wishes.is_ordered = true,
                 property::DELIVERED_AT => wishes.was_delayed = true,
                 property::TRANSACTION => {
                     wishes.is_transactional = value.eq_ignore_ascii_case("true")
@@ -180,9 +191,9 @@ impl Delay {
     #[inline]
     pub fn check(self, now: Millis, settings: &Settings) -> Result<(), Refusal> {
         match self.due(now, settings) {
-            Some(due) if due - now > DELAY_DAYS_MAX * 86_400_000 => Err(Refusal::IllegalMessage(
-                format!("the delay is over the limit of {DELAY_DAYS_MAX} days"),
-            )),
+            Some(due) if due - now > DELAY_DAYS_MAX * 86_400_000 => {
+                Err(Refusal::DelayTooLong { days: DELAY_DAYS_MAX })
+            }
             _ => Ok(()),
         }
     }

@@ -4,6 +4,8 @@
 //! until it becomes a dead letter. A pop has three steps: [`Broker::plan_pop`] offers messages, the
 //! caller reads and filters them with no lock held, and [`Broker::lease`] takes those still on offer.
 
+use std::cmp::Reverse;
+
 use apogee_protocol::OffsetId;
 use apogee_store::{Message, Millis, QueueKey, TopicId};
 
@@ -11,7 +13,8 @@ use crate::pull::range_in;
 use crate::state::{GroupChange, Lease, Leased, Progress};
 use crate::{Broker, Event, Now, QueueRange, Refusal};
 
-const MESSAGES_PER_POP_MAX: usize = 32;
+/// The group attribute that says how many of a hundred pops go by priority.
+const PRIORITY_FACTOR: &str = "priority.factor";
 /// With this many leases out on a queue, a group gets only their redeliveries.
 const LEASES_MAX: usize = 100_000;
 const INVISIBLE_MAX: Millis = 7 * 86_400_000;
@@ -82,12 +85,14 @@ pub struct Settle<'a> {
     pub ordered: bool,
 }
 
+impl Pop {
+    pub const COUNT_MAX: usize = 32;
+}
+
 impl Broker {
     pub fn plan_pop(&mut self, pop: &Pop, now: Now) -> Result<PopPlan, Refusal> {
-        if !(1..=MESSAGES_PER_POP_MAX).contains(&pop.count) {
-            return Err(Refusal::Invalid(format!(
-                "a pop takes 1 to {MESSAGES_PER_POP_MAX} messages"
-            )));
+        if !(1..=Pop::COUNT_MAX).contains(&pop.count) {
+            return Err(Refusal::Invalid(format!("a pop takes 1 to {} messages", Pop::COUNT_MAX)));
         }
         check_invisible_time(pop.invisible_for)?;
         if let Some(attempt_id) = &pop.attempt_id {
@@ -101,8 +106,7 @@ impl Broker {
             .collect::<Result<Vec<_>, _>>()?;
         self.start_group(pop, &ranges, now);
         self.rotation = self.rotation.wrapping_add(1);
-        // A multiplier scatters the starts, so that groups that pop in turn each reach every queue.
-        let start = (self.rotation.wrapping_mul(0x9E37_79B9) >> 16) as usize % ranges.len().max(1);
+        let start = self.scatter() % ranges.len().max(1);
         ranges.rotate_left(start);
 
         let mut plan = PopPlan { topic: id, offers: Vec::new(), next_deadline: None, backlog: 0 };
@@ -120,7 +124,30 @@ impl Broker {
             plan.offers
                 .extend(offer.filter(|offer| !offer.again.is_empty() || !offer.fresh.is_empty()));
         }
+        self.put_priorities_first(&pop.group, &mut plan);
         Ok(plan)
+    }
+
+    /// A priority message is in the queue of that number. Queues where one waits come first, from
+    /// the highest down. A group may leave a share of its pops fair, so that nothing starves.
+    fn put_priorities_first(&self, group: &str, plan: &mut PopPlan) {
+        let Some(topic) = self.state.topics.get(&plan.topic) else { return };
+        let rank = |offer: &Offer| {
+            let first = offer.again.first().map_or(offer.fresh.start, |again| again.offset);
+            let last = topic.queues.get(offer.queue.queue as usize)?.last_prioritised?;
+            (first <= last).then_some(offer.queue.queue)
+        };
+        let percent = || self.group(group).ok()?.1.attributes.get(PRIORITY_FACTOR)?.parse().ok();
+        if plan.offers.iter().any(|offer| rank(offer).is_some())
+            && percent().is_none_or(|percent| self.scatter() % 100 < percent)
+        {
+            plan.offers.sort_by_key(|offer| Reverse(rank(offer)));
+        }
+    }
+
+    /// A multiplier scatters the turns, so that groups that pop in turn each meet every number.
+    fn scatter(&self) -> usize {
+        (self.rotation.wrapping_mul(0x9E37_79B9) >> 16) as usize
     }
 
     /// Takes all of the claims, or none if another pop was faster.

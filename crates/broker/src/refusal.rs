@@ -18,6 +18,10 @@ pub enum Refusal {
     Forbidden(String),
     #[error("{0}")]
     IllegalMessage(String),
+    #[error("the body has {bytes} bytes; it must have 1 to {limit}")]
+    BodySize { bytes: usize, limit: usize },
+    #[error("the delay is over the limit of {days} days")]
+    DelayTooLong { days: i64 },
     #[error("the filter is invalid: {0}")]
     Filter(#[from] FilterError),
     #[error("no heartbeat has subscribed this group to the topic")]

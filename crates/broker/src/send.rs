@@ -188,7 +188,18 @@ impl Broker {
                 self.ensure_topic(send.topic, settings)?
             }
         };
-        self.writable_queue(id, send.queue)
+        let by_priority = match send.drafts {
+            [Draft { priority: Some(priority), .. }] => self.queue_of_priority(id, *priority),
+            _ => None,
+        };
+        self.writable_queue(id, by_priority.or(send.queue))
+    }
+
+    /// `None` on a topic that is for another kind of message.
+    fn queue_of_priority(&self, id: TopicId, priority: u32) -> Option<u32> {
+        let settings = &self.state.topics.get(&id)?.settings;
+        let highest = settings.write_queues.checked_sub(1)?;
+        settings.takes_priorities().then_some(priority.min(highest))
     }
 
     fn inherit(&self, template: Template) -> Option<TopicSettings> {

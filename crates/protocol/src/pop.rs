@@ -56,6 +56,38 @@ impl FromStr for Receipt {
     }
 }
 
+/// How long a gRPC push consumer's failed messages wait, as tools write it. All times are in ms.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RetryPolicy {
+    /// Chooses one of the next two. If that one is missing, the default steps apply.
+    pub r#type: RetryPolicyType,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub customized_retry_policy: Option<RetrySteps>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exponential_retry_policy: Option<RetryCurve>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum RetryPolicyType {
+    #[default]
+    Customized,
+    Exponential,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RetrySteps {
+    pub next: Vec<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RetryCurve {
+    pub initial: i64,
+    pub max: i64,
+    pub multiplier: u32,
+}
+
 /// Acknowledges several messages that one pop took from one queue.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

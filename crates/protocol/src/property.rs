@@ -1,5 +1,9 @@
 //! A message's properties: `name 0x01 value 0x02`, repeated, with no escaping.
 
+mod kind;
+
+pub use kind::Kind;
+
 pub const TAGS: &str = "TAGS";
 /// The user's keys, joined by spaces.
 pub const KEYS: &str = "KEYS";
@@ -7,6 +11,10 @@ pub const UNIQUE_KEY: &str = "UNIQ_KEY";
 pub const WAIT: &str = "WAIT";
 pub const ORDER_KEY: &str = "__SHARDINGKEY";
 pub const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
+/// From zero up. Pop consumers get higher ones first.
+pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
+/// A gRPC producer's own name for its host.
+pub const BORN_HOST: &str = "__BORNHOST";
 
 pub const DELAY_LEVEL: &str = "DELAY";
 pub const DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
@@ -94,6 +102,32 @@ pub fn push(encoded: &mut String, name: &str, value: &str) {
     encoded.push(NAME_END.into());
     encoded.push_str(value);
     encoded.push(VALUE_END.into());
+}
+
+/// Whether RocketMQ keeps this name for itself, so that it is not one of a user's properties.
+#[rustfmt::skip]
+pub fn is_reserved(name: &str) -> bool {
+    matches!(
+        name,
+        TAGS | KEYS | UNIQUE_KEY | WAIT | PRIORITY | BORN_HOST | DELAY_LEVEL | DELAY_SECONDS
+            | DELAY_MILLIS | DELIVER_AT | DELIVERED_AT | CANCEL_TIMER | RETRY_TOPIC
+            | ORIGIN_MESSAGE_ID | RECONSUME_TIMES | MAX_RECONSUME_TIMES | TRANSACTION
+            | PRODUCER_GROUP | REAL_TOPIC | CORRELATION_ID | REPLY_TO_CLIENT | TIME_TO_LIVE
+            | MESSAGE_TYPE | CLUSTER | POP_RECEIPT | REGION | TRACE_ON
+            // Apogee gives the rest no meaning.
+            | "REAL_QID" | "MIN_OFFSET" | "MAX_OFFSET" | "BUYER_ID" | "TRANSFER_FLAG"
+            | "CORRECTION_FLAG" | "MQ2_FLAG" | "CONSUME_START_TIME" | "POP_CK_OFFSET"
+            | "1ST_POP_TIME" | "TRAN_PREPARED_QUEUE_OFFSET" | "DUP_INFO" | "EXTEND_UNIQ_INFO"
+            | "INSTANCE_ID" | "ARRIVE_TIME" | "PUSH_REPLY_TIME" | "INNER_MULTI_QUEUE_OFFSET"
+            | "BORN_TIMESTAMP" | "DLQ_ORIGIN_TOPIC" | "DLQ_ORIGIN_MESSAGE_ID" | "__CRC32#"
+            | "TIMER_ENQUEUE_MS" | "TIMER_DEQUEUE_MS" | "TIMER_ROLL_TIMES" | "TIMER_DELAY_LEVEL"
+    )
+}
+
+/// Every stored message is asked, so the usual answer comes from one quick search.
+#[inline]
+pub fn has_priority(properties: Properties) -> bool {
+    properties.0.contains(PRIORITY) && Kind::of(properties) == Kind::Priority
 }
 
 /// Whether text can be a name or value without being taken for a separator.

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use apogee_protocol::body::permission;
+use apogee_protocol::property::{self, Kind};
 use apogee_store::{Message, Millis, Placement, Position};
 use minicbor::{Decode, Encode};
 
@@ -37,6 +38,10 @@ impl TopicSettings {
         Self::new(count, count, permission::READ | permission::WRITE)
     }
 
+    pub(crate) fn takes_priorities(&self) -> bool {
+        matches!(Kind::declared(&self.attributes), None | Some(Kind::Priority))
+    }
+
     pub fn queue_count(&self) -> u32 {
         self.read_queues.max(self.write_queues)
     }
@@ -65,6 +70,9 @@ pub(crate) struct Queue {
     /// When offset zero was stored.
     #[n(2)]
     pub first_time: Millis,
+    /// The offset of the newest message that has a priority.
+    #[n(3)]
+    pub last_prioritised: Option<u64>,
     /// The end as far as it is committed, which is all that consumers see.
     #[cbor(skip)]
     pub visible_end: u64,
@@ -88,6 +96,9 @@ impl Topic {
             queue.end = offset + 1;
             if offset == 0 {
                 queue.first_time = message.store_time;
+            }
+            if property::has_priority(message.properties) && self.settings.takes_priorities() {
+                queue.last_prioritised = Some(offset);
             }
         }
         if let Some(window) = self.settings.deduplication {

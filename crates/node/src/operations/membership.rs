@@ -7,7 +7,7 @@ use apogee_broker::members::{Member, Members, Style, check_client_id};
 use apogee_broker::{Refusal, Subscribe};
 use apogee_protocol::body::{
     Assignment, AssignmentRequest, ConsumerData, Heartbeat, MessageModel, MessageQueue,
-    RequestMode, permission,
+    RequestMode, Route, permission,
 };
 use apogee_protocol::name;
 
@@ -84,11 +84,15 @@ impl Node {
         self.clients.lock().producers.of(group).map(|(_, member)| member.clone()).collect()
     }
 
+    /// A topic's brokers and queues, as the name servers know them.
+    pub async fn route_of(&self, topic: &str) -> Option<Route> {
+        self.registrar.route(topic).await
+    }
+
     /// A member's queues on all of the topic's brokers.
     pub async fn assignment(&self, request: &AssignmentRequest) -> Result<Vec<Assignment>, Error> {
         let AssignmentRequest { topic, consumer_group: group, client_id, .. } = request;
-        let route =
-            self.registrar.route(topic).await.ok_or_else(|| Error::NoRoute(topic.clone()))?;
+        let route = self.route_of(topic).await.ok_or_else(|| Error::NoRoute(topic.clone()))?;
         let mut queues = Vec::new();
         for data in route.queue_datas.iter().filter(|data| data.perm & permission::READ != 0) {
             let queue = |queue_id| MessageQueue {

@@ -40,7 +40,8 @@ async fn delays_reach_400_days_and_bad_ones_are_refused() {
         ("DELAY", "soon"),
     ] {
         let refused = rig.send("t", 0, "x", &[(name, value)]).await;
-        assert!(matches!(refused, Err(Error::Refused(Refusal::IllegalMessage(_)))), "{name}");
+        let Err(Error::Refused(refusal)) = refused else { unreachable!("{name} was taken") };
+        assert!(matches!(refusal, Refusal::DelayTooLong { .. } | Refusal::IllegalMessage(_)));
     }
     let level =
         rig.send("t", 0, "level", &[("DELAY", "99"), ("TIMER_DELAY_MS", "5")]).await.unwrap();

@@ -44,7 +44,9 @@ impl From<Refusal> for Failure {
             Refusal::NoTopic(_) => TOPIC_NOT_EXIST,
             Refusal::NoGroup(_) => GROUP_NOT_EXIST,
             Refusal::Forbidden(_) => NO_PERMISSION,
-            Refusal::IllegalMessage(_) => MESSAGE_ILLEGAL,
+            Refusal::IllegalMessage(_)
+            | Refusal::BodySize { .. }
+            | Refusal::DelayTooLong { .. } => MESSAGE_ILLEGAL,
             Refusal::Filter(_) => SUBSCRIPTION_PARSE_FAILED,
             Refusal::NoSubscription => SUBSCRIPTION_NOT_EXIST,
             Refusal::StaleSubscription => SUBSCRIPTION_NOT_LATEST,

@@ -72,7 +72,8 @@ pub async fn notification(session: &Session, request: &Command) -> Response {
         invisible_for: 0,
         ordered: header.ordered,
         attempt_id: header.attempt_id.map(Into::into),
-        from_oldest: true,
+        // A node that waits for a gRPC client says where the pop that follows would start.
+        from_oldest: request.fields.get("initMode") != Some("1"),
     };
     let header = match session.node.await_message(&pop, duration_of(header.poll_millis)).await {
         Err(apogee_node::Error::TooManyWaiting) => {

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use apogee_store::Millis;
 
 const SECOND: Millis = 1000;
@@ -17,6 +19,8 @@ pub struct Settings {
     pub transaction_timeout: Millis,
     pub transaction_check_interval: Millis,
     pub transaction_check_limit: u32,
+    /// Every setting of the process as its operator wrote it, without secrets, for tools to show.
+    pub effective: Arc<[(String, String)]>,
 }
 
 impl Default for Settings {
@@ -33,6 +37,7 @@ impl Default for Settings {
             transaction_timeout: 6 * SECOND,
             transaction_check_interval: 30 * SECOND,
             transaction_check_limit: 15,
+            effective: Arc::default(),
         }
     }
 }

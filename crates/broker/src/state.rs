@@ -18,6 +18,7 @@ use apogee_store::{
 use minicbor::{Decode, Encode};
 use rustc_hash::FxHashMap;
 
+use crate::access::Users;
 pub(crate) use change::{Change, GroupChange, Leased};
 pub(crate) use group::{Group, Lease, Progress, Subscription};
 pub use group::{GroupSettings, PopMode};
@@ -44,6 +45,8 @@ pub struct State {
     /// What the last repair left, so that it is not taken for new damage.
     #[n(6)]
     pub(crate) holes: Option<Holes>,
+    #[n(7)]
+    pub(crate) users: Users,
     /// The topics that have a retention of their own.
     #[cbor(skip)]
     pub(crate) retentions: BTreeSet<(Millis, TopicId)>,
@@ -149,6 +152,8 @@ impl State {
             Change::Parked { half } => self.change_half(half, |half| half.parked = true),
             Change::Expired { min_offsets } => self.expire(&min_offsets),
             Change::Repaired(repaired) => self.apply_repair(repaired),
+            Change::UserPut(user) => self.users.put(user),
+            Change::UserDeleted { name } => drop(self.users.0.remove(&name)),
         }
     }
 

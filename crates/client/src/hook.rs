@@ -8,11 +8,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use apogee_protocol::Command;
+use apogee_protocol::access::RELAYED_FIELD;
 
 use crate::raw::Interceptor;
-use crate::{Error, Message, Receipt, Received};
+use crate::{Credentials, Error, Message, Receipt, Received};
 
-/// Sees every request to a name server or broker, for example to sign it.
+/// Sees every request to a name server or broker, for example to add a field.
 pub trait RequestHook: Send + Sync + 'static {
     /// Runs just before the request is written.
     fn before_request(&self, request: &mut Request<'_>);
@@ -144,6 +145,23 @@ pub enum Outcome {
     Panicked,
     /// The handler ran out of time, and was dropped.
     TimedOut,
+}
+
+/// The last hook, since the signature covers what the others add.
+pub(crate) struct Signer(pub Credentials);
+
+impl RequestHook for Signer {
+    fn before_request(&self, request: &mut Request<'_>) {
+        self.0.0.sign(request.command);
+    }
+}
+
+pub(crate) struct Relayed;
+
+impl RequestHook for Relayed {
+    fn before_request(&self, request: &mut Request<'_>) {
+        request.add_field(RELAYED_FIELD, "true");
+    }
 }
 
 pub(crate) struct RequestHooks(pub Vec<Box<dyn RequestHook>>);

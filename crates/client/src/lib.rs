@@ -54,6 +54,7 @@ mod queue;
 #[doc(hidden)]
 pub mod raw;
 mod received;
+mod security;
 mod trace;
 mod unique_key;
 
@@ -72,3 +73,4 @@ pub use producer::{
 };
 pub use queue::{Position, Queue};
 pub use received::{Received, ReceivedBuilder};
+pub use security::{Credentials, Tls};

@@ -1,5 +1,108 @@
-//! Who may do what on this node.
+//! Who may do what on this node, and how the node proves itself to others.
+//!
+//! A front door turns each request's [`Proof`] into an [`Identity`], and asks that about every
+//! resource that the request touches.
 
+mod acl_file;
+mod identity;
 mod log_limit;
+mod users;
 
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use acl_file::AclFile;
+use apogee_broker::access::User;
+pub use apogee_broker::access::{Action, UserChange};
+use apogee_protocol::Command;
+pub use apogee_protocol::access::Credentials;
+use apogee_remoting::tls::Connector;
+use apogee_remoting::{Stream, Watched};
+pub use identity::{Denied, Identity, Proof, Resource};
 pub use log_limit::LogLimit;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Off,
+    /// Logs what it would refuse, and serves it.
+    Audit,
+    Enforce,
+}
+
+/// What a process knows of users before it has read a log. The default checks nothing.
+#[derive(Default)]
+pub struct Access {
+    mode: Mode,
+    cluster: String,
+    /// The superuser of the settings, as whom this node also signs.
+    admin: Option<(Credentials, Arc<User>)>,
+    file: Option<Watched<AclFile>>,
+    connector: Option<Connector>,
+    refusals: AtomicU64,
+    complaints: LogLimit,
+}
+
+impl Access {
+    pub fn new(
+        mode: Mode,
+        cluster: &str,
+        admin: Option<Credentials>,
+        acl_file: Option<PathBuf>,
+        connector: Option<Connector>,
+    ) -> io::Result<Self> {
+        let with_user = |admin: Credentials| {
+            let user = User::superuser(&admin.user, &admin.secret).map_err(io::Error::other)?;
+            Ok::<_, io::Error>((admin, Arc::new(user)))
+        };
+        let watch = |path: PathBuf| Watched::new(vec![path.clone()], move || AclFile::read(&path));
+        Ok(Self {
+            mode,
+            cluster: cluster.into(),
+            admin: admin.map(with_user).transpose()?,
+            file: acl_file.map(watch).transpose()?,
+            connector,
+            ..Self::default()
+        })
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// How many requests were refused, or in audit mode would have been.
+    pub fn refusals(&self) -> u64 {
+        self.refusals.load(Ordering::Relaxed)
+    }
+
+    /// Takes up a changed ACL file. It blocks, and is to be called every second or so.
+    pub fn refresh(&self) {
+        self.file.iter().for_each(Watched::refresh);
+    }
+
+    /// Connects to another node, with TLS if this one is set up for that.
+    pub async fn dial(&self, address: &str) -> io::Result<Stream> {
+        apogee_remoting::dial(address, self.connector.as_ref()).await
+    }
+
+    /// Signs as a superuser, so whoever the request is made for must have been authorised.
+    pub fn sign(&self, request: &mut Command) {
+        if let Some((credentials, _)) = &self.admin {
+            credentials.sign(request);
+        }
+    }
+
+    pub fn connector(&self) -> Option<Connector> {
+        self.connector.clone()
+    }
+
+    /// The users of the settings and of the ACL file. They hide any of the same name in the log.
+    fn fixed_user(&self, name: &str) -> Option<Arc<User>> {
+        match &self.admin {
+            Some((_, admin)) if admin.name == name => Some(admin.clone()),
+            _ => self.file.as_ref()?.get().users.get(name).cloned(),
+        }
+    }
+}

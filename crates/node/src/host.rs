@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use crate::access::Access;
 use crate::{NameServer, Node};
 
 /// The parts that this process runs.
@@ -14,6 +15,9 @@ pub struct Host {
     pub name_server: Option<Arc<NameServer>>,
     /// Every name server that the process knows, its own first, as `host:port`.
     pub name_servers: Vec<String>,
+    pub access: Arc<Access>,
+    /// Every setting as the operator wrote it, without secrets.
+    pub settings: Arc<[(String, String)]>,
     /// Cancelled when connections are to finish what is in flight, and close.
     pub closing: CancellationToken,
 }

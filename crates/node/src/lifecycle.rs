@@ -9,6 +9,7 @@ use apogee_store::{LogId, Options, Store};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::access::Access;
 use crate::local_log::LocalLog;
 use crate::node::Core;
 use crate::reading::off_the_loop;
@@ -26,6 +27,7 @@ pub struct Config {
     /// Past this size the oldest messages expire early.
     pub retention_bytes: Option<u64>,
     pub registration: Registration,
+    pub access: Arc<Access>,
 }
 
 impl Default for Config {
@@ -37,6 +39,7 @@ impl Default for Config {
             retention: Duration::from_secs(72 * 3600),
             retention_bytes: None,
             registration: Registration::default(),
+            access: Arc::default(),
         }
     }
 }

@@ -3,9 +3,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use apogee_node::Config;
+use apogee_node::access::Mode;
 use apogee_store::Millis;
 
-use crate::tls::TlsSettings;
+use crate::access::AccessSettings;
+use crate::tls::{Tls, TlsSettings};
 use crate::{Error, Server};
 
 /// With the largest properties, a message this big still fits a frame.
@@ -44,6 +46,7 @@ pub enum Flush {
 pub struct Builder {
     pub(crate) data: PathBuf,
     pub(crate) role: Role,
+    pub(crate) access: AccessSettings,
     pub(crate) tls: TlsSettings,
     pub(crate) bind: IpAddr,
     pub(crate) advertise: Option<String>,
@@ -64,6 +67,7 @@ impl Builder {
         Self {
             data,
             role: Role::All,
+            access: AccessSettings::default(),
             tls: TlsSettings::default(),
             bind: Ipv4Addr::LOCALHOST.into(),
             advertise: None,
@@ -82,7 +86,7 @@ impl Builder {
     }
 
     /// The address to listen on. The default is 127.0.0.1, and any address off loopback needs
-    /// [`insecure`](Self::insecure).
+    /// credentials, such as an [`admin`](Self::admin), or else [`insecure`](Self::insecure).
     pub fn bind(self, bind: IpAddr) -> Self {
         Self { bind, ..self }
     }
@@ -210,18 +214,39 @@ impl Builder {
     }
 
     /// Starts the node on the current tokio runtime, and returns once a first send would work.
-    pub async fn start(self) -> Result<Server, Error> {
-        self.check()?;
-        Server::start(self).await
+    pub async fn start(mut self) -> Result<Server, Error> {
+        let tls = self.load()?;
+        Server::start(self, tls).await
     }
 
-    fn check(&self) -> Result<(), Error> {
+    /// Checks the settings and the files that they name, and opens no port and no data.
+    pub fn check(&self) -> Result<(), Error> {
+        self.clone().load().map(drop)
+    }
+
+    /// What tools are shown as this node's settings.
+    #[doc(hidden)]
+    pub fn effective_settings(mut self, settings: Vec<(String, String)>) -> Self {
+        self.node.broker.effective = settings.into();
+        self
+    }
+
+    fn load(&mut self) -> Result<Tls, Error> {
+        self.check_values()?;
+        let tls = self.tls.load()?;
+        self.node.access = self.access.load(&self.node.broker.cluster, tls.connector.clone())?;
+        Ok(tls)
+    }
+
+    fn check_values(&self) -> Result<(), Error> {
         let require =
             |holds: bool, message: &str| if holds { Ok(()) } else { Err(Error::settings(message)) };
         let Config { broker, registration, retention, .. } = &self.node;
         require(
-            self.insecure || self.bind.to_canonical().is_loopback(),
-            "off loopback, anybody who can connect could read and write everything; pass --insecure to accept that",
+            self.insecure
+                || self.access.mode() == Mode::Enforce
+                || self.bind.to_canonical().is_loopback(),
+            "off loopback, anybody who can connect could read and write everything; enforce credentials (set APOGEE_ADMIN_SECRET, or pass --acl-file), or pass --insecure to accept that",
         )?;
         require(
             self.role != Role::Broker || !registration.remote.is_empty(),

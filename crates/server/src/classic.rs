@@ -18,7 +18,7 @@ use std::time::Duration;
 use apogee_protocol::Command;
 use apogee_remoting::Reply;
 pub use broker::BrokerSession;
-use failure::Failure;
+pub use failure::Failure;
 use futures_util::FutureExt;
 pub use name_server::NameServerSession;
 

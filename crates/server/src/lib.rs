@@ -10,13 +10,16 @@
 //! ```
 #![warn(missing_docs)]
 
+mod access;
 mod builder;
 mod classic;
 mod error;
+mod guard;
 mod listen;
 mod server;
 mod tls;
 
+pub use access::AuthMode;
 pub use builder::{Builder, Flush, Role};
 pub use error::{Error, ErrorKind};
 pub use server::Server;

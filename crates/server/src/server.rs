@@ -9,9 +9,9 @@ use futures_util::future::{BoxFuture, Shared};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::builder::split_address;
-use crate::classic::{BrokerSession, NameServerSession};
 use crate::listen::{Connections, Ends, Opener, Port};
-use crate::{Builder, Error, Role};
+use crate::tls::Tls;
+use crate::{Builder, Error, Role, guard};
 
 /// A running node. Dropping it stops the node in the background; [`stop`](Self::stop) also waits.
 pub struct Server {
@@ -63,8 +63,7 @@ impl Server {
         self.outcome.await
     }
 
-    pub(crate) async fn start(mut settings: Builder) -> Result<Self, Error> {
-        let tls = settings.tls.load()?;
+    pub(crate) async fn start(mut settings: Builder, tls: Tls) -> Result<Self, Error> {
         // The ports come first: a taken one is found at once, and clients queue up during recovery.
         let has = |role| [role, Role::All].contains(&settings.role);
         let namesrv_port = has(Role::NameServer)
@@ -100,6 +99,9 @@ impl Server {
             let store_host = SocketAddr::new(advertised.ip.unwrap_or(local.ip()), advertised.port);
             Arrival { local, peer, store_host, is_encrypted }
         };
+        let (access, effective) =
+            (settings.node.access.clone(), settings.node.broker.effective.clone());
+        let access_settings = settings.access.clone();
         let node = match broker_ports {
             Some(ports) => Some(start_broker(settings, ports, &connections, arrival).await?),
             None => None,
@@ -108,20 +110,23 @@ impl Server {
             node: node.clone(),
             name_server: name_server.clone(),
             name_servers,
+            access,
+            settings: effective,
             closing: connections.closing(),
         };
+        access_settings.watch(host.access.clone(), host.closing.clone());
         if let Some(port) = grpc_port {
             let door = apogee_grpc::Door::new(host.clone());
             connections
                 .serve_streams(port, move |stream, ends| door.clone().serve(stream, arrival(ends)));
         }
-        let door = apogee_web::Door::new(host);
+        let door = apogee_web::Door::new(host.clone());
         connections.serve_streams(http_port, move |stream, ends| {
             door.clone().serve(stream, arrival(ends))
         });
         if let Some((port, name_server)) = namesrv_port.zip(name_server) {
             connections.serve(port, move |ends, _| {
-                NameServerSession::new(name_server.clone(), ends.local.ip())
+                guard::name_server_session(host.clone(), name_server.clone(), arrival(ends))
             });
         }
 
@@ -157,8 +162,7 @@ async fn start_broker(
     for port in ports {
         let node = node.clone();
         connections.serve(port, move |ends, connection| {
-            let Arrival { peer, store_host, .. } = arrival(ends);
-            BrokerSession::new(node.clone(), connection, peer, store_host)
+            guard::broker_session(node.clone(), connection, arrival(ends))
         });
     }
     Ok(node)

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_protocol::name;
+use apogee_remoting::tls::Connector;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -12,10 +13,10 @@ use super::registry::Registry;
 use super::routes::Routes;
 use super::{Client, Shared, upkeep};
 use crate::error::{check_duration, check_range};
-use crate::hook::{ConsumeHook, RequestHook, RequestHooks, SendHook};
+use crate::hook::{ConsumeHook, Relayed, RequestHook, RequestHooks, SendHook, Signer};
 use crate::namespace::Namespace;
 use crate::trace::{self, Tracer};
-use crate::{Error, unique_key};
+use crate::{Credentials, Error, Tls, unique_key};
 
 const NAME_BYTES_MAX: usize = 100;
 
@@ -30,6 +31,8 @@ pub struct ClientBuilder {
     heartbeat_interval: Duration,
     route_interval: Duration,
     vip_port: bool,
+    credentials: Option<Credentials>,
+    tls: Option<Result<Connector, Error>>,
     trace_topic: Option<String>,
     request_hooks: Vec<Box<dyn RequestHook>>,
     send_hooks: Vec<Box<dyn SendHook>>,
@@ -47,6 +50,8 @@ impl ClientBuilder {
             heartbeat_interval: Duration::from_secs(30),
             route_interval: Duration::from_secs(30),
             vip_port: false,
+            credentials: None,
+            tls: None,
             trace_topic: None,
             request_hooks: Vec::new(),
             send_hooks: Vec::new(),
@@ -63,6 +68,26 @@ impl ClientBuilder {
     /// again whenever routes are refreshed.
     pub fn from_address_server(url: impl Into<String>) -> Self {
         Self::new(Source::AddressServer(url.into()))
+    }
+
+    /// Signs every request as this user.
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.credentials = Some(credentials);
+        self
+    }
+
+    /// Uses TLS on every connection.
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.tls = Some(tls.load());
+        self
+    }
+
+    /// For a node that acts for somebody else: it uses the node's TLS, and asks brokers not to
+    /// trust the node's address.
+    #[doc(hidden)]
+    pub fn relaying(mut self, connector: Option<Connector>) -> Self {
+        self.tls = connector.map(Ok);
+        self.request_hook(Relayed)
     }
 
     /// Puts `namespace%` before every topic and group that brokers see. Your code never sees it.
@@ -143,10 +168,12 @@ impl ClientBuilder {
         self.check()?;
         let namespace = self.namespace.as_deref().map(Namespace::new).unwrap_or_default();
         let registry = Arc::new(Registry::new(namespace.clone(), self.instance_name.clone()));
-        let hooks = self.request_hooks;
+        let mut hooks = self.request_hooks;
+        hooks.extend(self.credentials.map(|credentials| Box::new(Signer(credentials)) as _));
         let dialer = Arc::new(Dialer {
             timeout: self.request_timeout,
             vip_port: self.vip_port,
+            tls: self.tls.transpose()?,
             interceptor: (!hooks.is_empty()).then(|| Arc::new(RequestHooks(hooks)) as _),
             registry: registry.clone(),
         });

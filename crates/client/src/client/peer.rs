@@ -7,6 +7,7 @@ use std::time::Duration;
 use apogee_protocol::Command;
 use apogee_protocol::code::request;
 use apogee_protocol::header::UnregisterClientRequest;
+use apogee_remoting::tls::Connector;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -23,6 +24,7 @@ const SILENT_HEARTBEATS_MAX: u32 = 3;
 pub(super) struct Dialer {
     pub timeout: Duration,
     pub vip_port: bool,
+    pub tls: Option<Connector>,
     pub interceptor: Option<Arc<dyn Interceptor>>,
     pub registry: Arc<Registry>,
 }
@@ -83,7 +85,7 @@ impl Peer {
             return link.clone();
         }
         let service = BrokerRequests::new(self.dialer.registry.clone(), Arc::downgrade(self));
-        let link = Link::open(address, self.dialer.timeout, service);
+        let link = Link::open(address, self.dialer.timeout, self.dialer.tls.clone(), service);
         if let Some(interceptor) = &self.dialer.interceptor {
             link.intercept(interceptor.clone());
         }

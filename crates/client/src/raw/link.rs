@@ -6,8 +6,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use apogee_protocol::{Command, DecodeError};
-use apogee_remoting::{CallError, Connection, NoService, PendingResponse, Service};
-use tokio::net::TcpStream;
+use apogee_remoting::tls::Connector;
+use apogee_remoting::{CallError, Connection, NoService, PendingResponse, Service, Stream};
 use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
@@ -71,7 +71,7 @@ impl Drop for Inner {
 impl Link {
     /// Connects to `host:port`, for an end that only asks.
     pub async fn connect(address: &str, timeout: Duration) -> Result<Self, Failure> {
-        let link = Self::open(address, timeout, NoService);
+        let link = Self::open(address, timeout, None, NoService);
         link.connected().await?;
         Ok(link)
     }
@@ -82,7 +82,12 @@ impl Link {
     }
 
     /// Starts to connect. Requests wait in order until that has succeeded.
-    pub fn open(address: &str, timeout: Duration, service: impl Service + Unpin + 'static) -> Self {
+    pub fn open(
+        address: &str,
+        timeout: Duration,
+        tls: Option<Connector>,
+        service: impl Service + Unpin + 'static,
+    ) -> Self {
         let connection = Connection::new();
         let dialled = Arc::new(SetOnce::new());
         let link = Self(Arc::new(Inner {
@@ -93,7 +98,7 @@ impl Link {
         }));
         let address = address.to_owned();
         tokio::spawn(async move {
-            match dial(&address, timeout).await {
+            match dial(&address, timeout, tls.as_ref()).await {
                 Ok((stream, local_address)) => {
                     let _ = dialled.set(Ok(local_address));
                     let reason = connection.drive(stream, service, IDLE_TIMEOUT).await;
@@ -153,10 +158,13 @@ impl Link {
     }
 }
 
-async fn dial(address: &str, timeout: Duration) -> io::Result<(TcpStream, SocketAddr)> {
-    let stream = tokio::time::timeout(timeout, TcpStream::connect(address)).await??;
-    stream.set_nodelay(true)?;
-    let local_address = stream.local_addr()?;
+async fn dial(
+    address: &str,
+    timeout: Duration,
+    tls: Option<&Connector>,
+) -> io::Result<(Stream, SocketAddr)> {
+    let stream = tokio::time::timeout(timeout, apogee_remoting::dial(address, tls)).await??;
+    let local_address = apogee_remoting::socket(&stream).local_addr()?;
     Ok((stream, local_address))
 }
 

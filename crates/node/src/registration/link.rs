@@ -8,10 +8,9 @@ use apogee_protocol::body::{self, MASTER_ID, Route, TopicTable};
 use apogee_protocol::code::{request, response};
 use apogee_protocol::header::{BrokerRequest, TopicRequest};
 use apogee_protocol::{Command, body_crc, json};
-use apogee_remoting::{CallError, Closed, Connection, NoService};
+use apogee_remoting::{CallError, Closed, Connection, NoService, socket};
 use apogee_store::TopicId;
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -100,13 +99,12 @@ impl Link {
 
     async fn stay_registered(&self, node: &Node) -> Result<(), Broken> {
         // The name is resolved on every attempt, so a changed IP needs no repair.
-        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(&self.name_server))
+        let stream = timeout(CONNECT_TIMEOUT, node.access().dial(&self.name_server))
             .await
             .map_err(io::Error::from)??;
-        stream.set_nodelay(true)?;
         let address = Registration::reachable(
             &node.registrar.address,
-            stream.local_addr()?.ip().to_canonical(),
+            socket(&stream).local_addr()?.ip().to_canonical(),
         );
         let connection = Connection::new();
         self.state.lock().connection = Some(connection.clone());
@@ -172,8 +170,9 @@ impl Session<'_> {
                 body_crc: Some(body_crc(&body)),
                 ..BrokerRequest::default()
             };
-            let registration =
+            let mut registration =
                 Command::new(request::REGISTER_BROKER).with_header(&header).with_body(body);
+            self.node.access().sign(&mut registration);
             let reply = self.connection.call(registration, REGISTER_TIMEOUT).await?;
             if reply.code != response::SUCCESS {
                 return Err(Broken::Refused(reply.code, reply.remark));

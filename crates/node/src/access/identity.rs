@@ -1,0 +1,243 @@
+//! The two steps that every request takes: who is it from, and may they do this.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use apogee_broker::access::{Action, Kind, User};
+use apogee_protocol::access::{GrpcSignature, RELAYED_FIELD, is_signed_with, signer};
+use apogee_protocol::{Command, name};
+use subtle::ConstantTimeEq;
+
+use super::{Access, Mode};
+use crate::{Host, Node};
+
+/// A refusal quotes the client's names, but never at any length.
+const QUOTED_BYTES_MAX: usize = 256;
+
+/// What a request offers to show who sent it.
+#[derive(Clone, Copy)]
+pub enum Proof<'a> {
+    None,
+    Classic(&'a Command),
+    /// The values of the headers `authorization` and `x-mq-date-time`.
+    Grpc {
+        authorization: &'a str,
+        date_time: &'a str,
+    },
+    Password {
+        user: &'a str,
+        password: &'a str,
+    },
+}
+
+impl<'a> Proof<'a> {
+    fn claimed_user(self) -> Option<&'a str> {
+        match self {
+            Self::None => None,
+            Self::Classic(request) => signer(request),
+            Self::Grpc { authorization, .. } => Some(GrpcSignature::parse(authorization)?.user),
+            Self::Password { user, .. } => Some(user),
+        }
+    }
+
+    fn shows(self, secret: &str) -> bool {
+        match self {
+            Self::None => false,
+            Self::Classic(request) => is_signed_with(request, secret),
+            Self::Grpc { authorization, date_time } => GrpcSignature::parse(authorization)
+                .is_some_and(|signature| signature.is_made_with(date_time, secret)),
+            Self::Password { password, .. } => password.as_bytes().ct_eq(secret.as_bytes()).into(),
+        }
+    }
+
+    fn is_relayed(self) -> bool {
+        matches!(self, Self::Classic(request) if request.fields.get(RELAYED_FIELD).is_some())
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Resource<'a> {
+    Cluster,
+    Topic(&'a str),
+    Group(&'a str),
+}
+
+/// Its text is fit for the client.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{reason}")]
+pub struct Denied {
+    reason: String,
+    is_unauthenticated: bool,
+}
+
+impl Denied {
+    /// Whether the sender is unknown, rather than short of a right.
+    pub fn is_unauthenticated(&self) -> bool {
+        self.is_unauthenticated
+    }
+}
+
+/// The sender of one request, with the rights that it had when the request came.
+#[derive(Clone)]
+pub struct Identity(
+    /// `None` if nothing is checked.
+    Option<Sender>,
+);
+
+#[derive(Clone)]
+struct Sender {
+    access: Arc<Access>,
+    address: IpAddr,
+    /// Only audit mode lets a sender get this far without a user.
+    user: Result<Arc<User>, Denied>,
+}
+
+impl Host {
+    pub fn authenticate(&self, proof: Proof, address: IpAddr) -> Result<Identity, Denied> {
+        authenticate(&self.access, self.node.as_deref(), proof, address)
+    }
+}
+
+impl Node {
+    #[inline]
+    pub fn authenticate(&self, proof: Proof, address: IpAddr) -> Result<Identity, Denied> {
+        authenticate(self.access(), Some(self), proof, address)
+    }
+}
+
+#[inline]
+fn authenticate(
+    access: &Arc<Access>,
+    node: Option<&Node>,
+    proof: Proof,
+    address: IpAddr,
+) -> Result<Identity, Denied> {
+    if access.mode == Mode::Off || access.trusts(address) && !proof.is_relayed() {
+        return Ok(Identity(None));
+    }
+    let user = find_user(access, node, proof, address)
+        .map_err(|reason| Denied { reason, is_unauthenticated: true });
+    if let Err(denied) = &user {
+        access.refuse(denied.clone(), address, access.mode)?;
+    }
+    Ok(Identity(Some(Sender { access: access.clone(), address, user })))
+}
+
+fn find_user(
+    access: &Access,
+    node: Option<&Node>,
+    proof: Proof,
+    address: IpAddr,
+) -> Result<Arc<User>, String> {
+    let name = proof.claimed_user().ok_or("the request has no credentials")?;
+    let user = access.fixed_user(name).or_else(|| node?.inspect(|broker| broker.user(name)));
+    // An unknown user gets the same answer after the same work, so that names cannot be probed.
+    let is_proven = proof.shows(user.as_ref().map_or("", |user| &user.secret));
+    let is_trusted = |user: &User| {
+        user.trusted.as_ref().is_some_and(|source| source.contains(address)) && !proof.is_relayed()
+    };
+    match user.filter(|user| is_proven || is_trusted(user)) {
+        None => Err(format!("user {:?} is unknown, or the secret is wrong", quoted(name))),
+        Some(user) if user.is_disabled => Err(format!("user {name:?} is disabled")),
+        Some(user) => Ok(user),
+    }
+}
+
+impl Identity {
+    pub fn user(&self) -> Option<&str> {
+        Some(&self.0.as_ref()?.user.as_ref().ok()?.name)
+    }
+
+    /// Whether no question to this identity can be refused or logged, so that none need be asked.
+    #[inline]
+    pub fn is_unrestricted(&self) -> bool {
+        self.restricted().is_none()
+    }
+
+    /// Like [`authorize`](Self::authorize), but it logs and counts nothing.
+    pub fn may(&self, action: Action, resource: Resource) -> bool {
+        self.restricted().is_none_or(|(sender, user)| {
+            let (action, kind, name) = sender.resolve(action, resource);
+            sender.access.mode == Mode::Audit || user.may(action, kind, name, sender.address)
+        })
+    }
+
+    pub fn authorize(&self, action: Action, resource: Resource) -> Result<(), Denied> {
+        let Some((sender, user)) = self.restricted() else { return Ok(()) };
+        let (action, kind, name) = sender.resolve(action, resource);
+        if user.may(action, kind, name, sender.address) {
+            return Ok(());
+        }
+        let resource = format!("{kind:?}:{}", quoted(name));
+        let reason = format!("user {:?} lacks the right {action} on {resource:?}", user.name);
+        sender.access.refuse(
+            Denied { reason, is_unauthenticated: false },
+            sender.address,
+            sender.access.mode,
+        )
+    }
+
+    /// For a request of which nothing is known, and which therefore takes a superuser.
+    pub fn authorize_anything(&self) -> Result<(), Denied> {
+        self.restricted().map_or(Ok(()), |(sender, _)| self.require_superuser(sender.access.mode))
+    }
+
+    /// This holds in audit mode too, or anybody could make a superuser for later.
+    pub fn authorize_user_management(&self) -> Result<(), Denied> {
+        self.require_superuser(Mode::Enforce)
+    }
+
+    fn require_superuser(&self, mode: Mode) -> Result<(), Denied> {
+        let Some(Sender { access, address, user }) = &self.0 else { return Ok(()) };
+        let denied = match user {
+            Ok(user) if user.is_super => return Ok(()),
+            Ok(user) => Denied {
+                reason: format!("user {:?} is no superuser", user.name),
+                is_unauthenticated: false,
+            },
+            Err(denied) => denied.clone(),
+        };
+        access.refuse(denied, *address, mode)
+    }
+
+    #[inline]
+    fn restricted(&self) -> Option<(&Sender, &User)> {
+        let sender = self.0.as_ref()?;
+        Some((sender, sender.user.as_ref().ok().filter(|user| !user.is_super)?))
+    }
+}
+
+impl Sender {
+    fn resolve<'a>(&'a self, action: Action, resource: Resource<'a>) -> (Action, Kind, &'a str) {
+        match resource {
+            Resource::Cluster => (action, Kind::Cluster, &self.access.cluster),
+            Resource::Group(group) => (action, Kind::Group, group),
+            Resource::Topic(topic) => match topic.strip_prefix(name::RETRY_PREFIX) {
+                Some(group) => (action.on_retry_topic(), Kind::Group, group),
+                None => (action, Kind::Topic, topic),
+            },
+        }
+    }
+}
+
+impl Access {
+    fn trusts(&self, address: IpAddr) -> bool {
+        self.file
+            .as_ref()
+            .is_some_and(|file| file.get().trusted.iter().any(|source| source.contains(address)))
+    }
+
+    fn refuse(&self, denied: Denied, peer: IpAddr, mode: Mode) -> Result<(), Denied> {
+        self.refusals.fetch_add(1, Ordering::Relaxed);
+        let verb = if mode == Mode::Audit { "would refuse" } else { "refused" };
+        if self.complaints.admits((peer, verb, &denied.reason)) {
+            tracing::warn!(%peer, "{verb}: {denied}");
+        }
+        if mode == Mode::Audit { Ok(()) } else { Err(denied) }
+    }
+}
+
+fn quoted(name: &str) -> &str {
+    &name[..name.floor_char_boundary(QUOTED_BYTES_MAX)]
+}

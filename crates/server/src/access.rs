@@ -1,0 +1,93 @@
+//! The settings that say who may use a node.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogee_node::access::{Access, Credentials, Mode};
+use apogee_remoting::tls::Connector;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Builder, Error};
+
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Whether requests need credentials and rights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AuthMode {
+    /// Anybody who can connect can do anything.
+    Off,
+    /// What would be refused is logged, and served. Managing users still takes a superuser.
+    Audit,
+    /// What no rule allows is refused.
+    Enforce,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct AccessSettings {
+    mode: Option<AuthMode>,
+    admin: Option<Credentials>,
+    acl_file: Option<PathBuf>,
+}
+
+impl Builder {
+    /// The default is [`AuthMode::Enforce`] if there is an [`admin`](Self::admin) or an
+    /// [`acl_file`](Self::acl_file), and otherwise [`AuthMode::Off`].
+    pub fn auth(mut self, mode: AuthMode) -> Self {
+        self.access.mode = Some(mode);
+        self
+    }
+
+    /// A superuser, who can create the others. The node also signs its own requests to other
+    /// nodes as this user, so the nodes of a cluster share one.
+    pub fn admin(mut self, user: impl Into<String>, secret: impl Into<String>) -> Self {
+        self.access.admin = Some(Credentials { user: user.into(), secret: secret.into() });
+        self
+    }
+
+    /// Takes users and rights from a `plain_acl.yml`, and again whenever it changes.
+    pub fn acl_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.access.acl_file = Some(path.into());
+        self
+    }
+}
+
+impl AccessSettings {
+    pub fn mode(&self) -> Mode {
+        match self.mode {
+            Some(AuthMode::Audit) => Mode::Audit,
+            Some(AuthMode::Enforce) => Mode::Enforce,
+            None if self.has_users() => Mode::Enforce,
+            Some(AuthMode::Off) | None => Mode::Off,
+        }
+    }
+
+    pub fn load(&self, cluster: &str, connector: Option<Connector>) -> Result<Arc<Access>, Error> {
+        if self.mode() != Mode::Off && !self.has_users() {
+            return Err(Error::settings(
+                "checking credentials needs a first user; set APOGEE_ADMIN_SECRET, or pass --admin-secret-file or --acl-file",
+            ));
+        }
+        let access =
+            Access::new(self.mode(), cluster, self.admin.clone(), self.acl_file.clone(), connector);
+        access.map(Arc::new).map_err(|cause| Error::settings(cause.to_string()))
+    }
+
+    /// Keeps `access` up with its ACL file until the node closes.
+    pub fn watch(&self, access: Arc<Access>, closing: CancellationToken) {
+        if self.acl_file.is_some() {
+            tokio::spawn(closing.run_until_cancelled_owned(async move {
+                loop {
+                    tokio::time::sleep(REFRESH_INTERVAL).await;
+                    let access = access.clone();
+                    let _ = tokio::task::spawn_blocking(move || access.refresh()).await;
+                }
+            }));
+        }
+    }
+
+    fn has_users(&self) -> bool {
+        self.admin.is_some() || self.acl_file.is_some()
+    }
+}

@@ -1,0 +1,136 @@
+//! Stands before the classic protocol's sessions, and lets through what the sender may do.
+
+mod need;
+mod table;
+#[cfg(test)]
+mod tests;
+mod users;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use apogee_node::access::{Denied, Proof, Resource};
+use apogee_node::{Arrival, Error, Host, NameServer, Node};
+use apogee_protocol::code::response;
+use apogee_protocol::{Command, DecodeError};
+use apogee_remoting::{Connection, Reply, Service};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use need::{Need, StoredMessage};
+use parking_lot::Mutex;
+
+use crate::classic::{BrokerSession, Failure, NameServerSession};
+
+/// The only way to a broker's handlers, also for requests that a follower has passed on.
+pub fn broker_session(node: Arc<Node>, connection: Connection, arrival: Arrival) -> GuardedBroker {
+    let session = BrokerSession::new(node.clone(), connection, arrival.peer, arrival.store_host);
+    GuardedBroker { node, peer: arrival.peer.ip(), session: Arc::new(Mutex::new(session)) }
+}
+
+pub fn name_server_session(
+    host: Host,
+    name_server: Arc<NameServer>,
+    arrival: Arrival,
+) -> GuardedNameServer {
+    let session = NameServerSession::new(name_server, arrival.local.ip());
+    GuardedNameServer { host, peer: arrival.peer.ip(), session }
+}
+
+/// The response to a request that does not reach its handler.
+struct Refused(Failure);
+
+impl From<Denied> for Refused {
+    fn from(denied: Denied) -> Self {
+        Self(Failure::new(response::NO_PERMISSION, denied))
+    }
+}
+
+impl From<DecodeError> for Refused {
+    fn from(error: DecodeError) -> Self {
+        Self(error.into())
+    }
+}
+
+impl From<Error> for Refused {
+    fn from(error: Error) -> Self {
+        Self(error.into())
+    }
+}
+
+pub struct GuardedBroker {
+    node: Arc<Node>,
+    peer: IpAddr,
+    /// Shared with requests that wait for a lookup, all on the connection's one task.
+    session: Arc<Mutex<BrokerSession>>,
+}
+
+impl GuardedBroker {
+    #[inline]
+    fn admit(&self, request: Command) -> Result<Reply, Refused> {
+        let who = self.node.authenticate(Proof::Classic(&request), self.peer)?;
+        let Some(needs) = table::broker(request.code) else {
+            if users::serves(request.code) {
+                who.authorize_user_management()?;
+                return Ok(users::serve(self.node.clone(), who, request));
+            }
+            who.authorize_anything()?;
+            return Ok(self.session.lock().request(request));
+        };
+        let Some(StoredMessage { position, action }) =
+            Need::check_all(needs, &who, Some(&self.node), &request)?
+        else {
+            return Ok(self.session.lock().request(request));
+        };
+        let (node, session) = (self.node.clone(), self.session.clone());
+        let response = async move {
+            who.authorize(action, Resource::Topic(&node.topic_of_message(position).await?))?;
+            let reply = session.lock().request(request);
+            Ok(match reply {
+                Reply::Now(response) => response,
+                Reply::InOrder(response) | Reply::Later(response) => response.await,
+            })
+        };
+        Ok(Reply::Later(
+            response.map(|outcome| outcome.unwrap_or_else(|Refused(why)| why.into())).boxed(),
+        ))
+    }
+}
+
+impl Service for GuardedBroker {
+    fn request(&mut self, request: Command) -> Reply {
+        self.admit(request).unwrap_or_else(|Refused(why)| Reply::Now(why.into()))
+    }
+
+    fn congestion(&mut self) -> Option<BoxFuture<'static, ()>> {
+        self.session.lock().congestion()
+    }
+}
+
+pub struct GuardedNameServer {
+    host: Host,
+    peer: IpAddr,
+    session: NameServerSession,
+}
+
+impl GuardedNameServer {
+    fn check(&self, request: &Command) -> Result<(), Refused> {
+        let needs = table::name_server(request.code);
+        if needs.is_some_and(<[_]>::is_empty) {
+            return Ok(());
+        }
+        let who = self.host.authenticate(Proof::Classic(request), self.peer)?;
+        match needs {
+            Some(needs) => Need::check_all(needs, &who, None, request).map(drop),
+            None => Ok(who.authorize_anything()?),
+        }
+    }
+}
+
+impl Service for GuardedNameServer {
+    fn request(&mut self, request: Command) -> Reply {
+        match self.check(&request) {
+            Ok(()) => self.session.request(request),
+            Err(Refused(why)) => Reply::Now(why.into()),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Finding in a request the resources that it touches. Whatever is read here is read the way its
+//! handler reads it, so that the two cannot see different names.
+
+use apogee_node::Node;
+use apogee_node::access::{Action, Identity, Resource};
+use apogee_protocol::body::{
+    AssignmentRequest, BatchAckRequest, GroupConfig, Heartbeat, LockRequest, SetRequestMode,
+    TopicConfigList,
+};
+use apogee_protocol::header::{
+    ConsumeDirectlyRequest, EndTransactionRequest, PullRequest, SendBackRequest, SendRequest,
+    ViewMessageRequest,
+};
+use apogee_protocol::{Command, OffsetId, name};
+use apogee_store::Position;
+
+use super::Refused;
+
+pub const READ: Action = Action::SUB.or(Action::GET);
+pub const WRITE: Action = Action::CREATE.or(Action::UPDATE);
+/// The group in whose name tools read queues. It stands for no application.
+const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+
+type Checked = Result<(), Refused>;
+
+/// One right that a request needs.
+#[derive(Clone, Copy)]
+pub enum Need {
+    Cluster(Action),
+    /// On the topic in the header's field `topic`.
+    Topic(Action),
+    /// On the group in this field of the header.
+    Group(&'static str, Action),
+    /// On resources that take more finding.
+    Found(fn(&Identity, &Command) -> Checked),
+    /// On the topic of the message at a physical offset.
+    Message(fn(&Command) -> Result<Position, Refused>, Action),
+    /// On the topic of the transaction that the request decides.
+    Transaction(Action),
+    /// Like a send, except that any user may answer a request message.
+    Reply,
+}
+
+/// A check that is left over, since it may have to wait for the disk.
+pub struct StoredMessage {
+    pub position: Position,
+    pub action: Action,
+}
+
+impl Need {
+    #[inline]
+    pub fn check_all(
+        needs: &[Self],
+        who: &Identity,
+        node: Option<&Node>,
+        request: &Command,
+    ) -> Result<Option<StoredMessage>, Refused> {
+        if who.is_unrestricted() {
+            return Ok(None);
+        }
+        let field = |name| request.fields.get(name).unwrap_or_default();
+        let mut left_over = None;
+        for need in needs {
+            match (*need, node) {
+                (Self::Cluster(action), _) => who.authorize(action, Resource::Cluster)?,
+                (Self::Topic(action), _) => {
+                    who.authorize(action, Resource::Topic(field("topic")))?
+                }
+                (Self::Group(name, action), _) => {
+                    who.authorize(action, Resource::Group(field(name)))?
+                }
+                (Self::Found(check), _) => check(who, request)?,
+                (Self::Message(find, action), Some(_)) => {
+                    left_over = Some(StoredMessage { position: find(request)?, action })
+                }
+                (Self::Transaction(action), Some(node)) => {
+                    let position = request.header::<EndTransactionRequest>()?.physical_offset;
+                    who.authorize(action, Resource::Topic(&node.topic_of_half(position)?))?
+                }
+                (Self::Reply, Some(node)) => {
+                    if request.header::<SendRequest>()?.topic
+                        != name::reply_topic(&node.settings().cluster)
+                    {
+                        send(who, request)?
+                    }
+                }
+                (Self::Message(..) | Self::Transaction(_) | Self::Reply, None) => {
+                    who.authorize_anything()?
+                }
+            }
+        }
+        Ok(left_over)
+    }
+}
+
+pub fn send(who: &Identity, request: &Command) -> Checked {
+    Ok(who.authorize(Action::PUB, Resource::Topic(request.header::<SendRequest>()?.topic))?)
+}
+
+pub fn pull(who: &Identity, request: &Command) -> Checked {
+    match request.header()? {
+        PullRequest { group: TOOLS_GROUP, topic, .. } => {
+            Ok(who.authorize(READ, Resource::Topic(topic))?)
+        }
+        PullRequest { group, topic, .. } => consume(who, group, [topic]),
+    }
+}
+
+pub fn heartbeat(who: &Identity, request: &Command) -> Checked {
+    let consumers = request.json::<Heartbeat>()?.consumer_data_set;
+    consumers.iter().try_for_each(|consumer| {
+        let topics = consumer.subscription_data_set.iter().map(|subscription| &*subscription.topic);
+        consume(who, &consumer.group_name, topics)
+    })
+}
+
+pub fn lock(who: &Identity, request: &Command) -> Checked {
+    let LockRequest { consumer_group, mq_set, .. } = request.json()?;
+    consume(who, &consumer_group, mq_set.iter().map(|queue| &*queue.topic))
+}
+
+pub fn acknowledge_batch(who: &Identity, request: &Command) -> Checked {
+    let acks = request.json::<BatchAckRequest>()?.acks;
+    acks.iter().try_for_each(|ack| consume(who, &ack.group, [&*ack.topic]))
+}
+
+pub fn assignment(who: &Identity, request: &Command) -> Checked {
+    let AssignmentRequest { consumer_group, topic, .. } = request.json()?;
+    consume(who, &consumer_group, [&*topic])
+}
+
+/// A consumer that pops sets this for itself.
+pub fn set_request_mode(who: &Identity, request: &Command) -> Checked {
+    let group = request.json::<SetRequestMode>()?.consumer_group;
+    Ok(who.authorize(Action::SUB | Action::UPDATE, Resource::Group(&group))?)
+}
+
+pub fn put_topics(who: &Identity, request: &Command) -> Checked {
+    let topics = request.json::<TopicConfigList>()?.topic_config_list;
+    Ok(topics
+        .iter()
+        .try_for_each(|topic| who.authorize(WRITE, Resource::Topic(&topic.topic_name)))?)
+}
+
+pub fn put_group(who: &Identity, request: &Command) -> Checked {
+    Ok(who.authorize(WRITE, Resource::Group(&request.json::<GroupConfig>()?.group_name))?)
+}
+
+pub fn viewed_message(request: &Command) -> Result<Position, Refused> {
+    Ok(request.header::<ViewMessageRequest>()?.physical_offset)
+}
+
+pub fn failed_message(request: &Command) -> Result<Position, Refused> {
+    Ok(request.header::<SendBackRequest>()?.physical_offset)
+}
+
+pub fn resent_message(request: &Command) -> Result<Position, Refused> {
+    let id = request.header::<ConsumeDirectlyRequest>()?.offset_id.unwrap_or_default();
+    Ok(id.parse::<OffsetId>()?.physical_offset)
+}
+
+fn consume<'a>(who: &Identity, group: &str, topics: impl IntoIterator<Item = &'a str>) -> Checked {
+    who.authorize(Action::SUB, Resource::Group(group))?;
+    Ok(topics
+        .into_iter()
+        .try_for_each(|topic| who.authorize(Action::SUB, Resource::Topic(topic)))?)
+}

@@ -1,0 +1,90 @@
+//! What each request code needs. A code without a row needs a superuser.
+
+use apogee_node::access::Action;
+use apogee_protocol::code::request::*;
+
+use super::need::Need::{self, *};
+use super::need::{self, READ, WRITE};
+
+const PUB: Action = Action::PUB;
+const SUB: Action = Action::SUB;
+const UPDATE: Action = Action::UPDATE;
+const DELETE: Action = Action::DELETE;
+const GET: Action = Action::GET;
+const LIST: Action = Action::LIST;
+const GROUP: &str = "consumerGroup";
+
+/// Every request to a broker needs a user, even if its row is empty.
+#[inline]
+pub fn broker(code: i32) -> Option<&'static [Need]> {
+    macro_rules! rows {
+        ($($codes:pat => [$($need:expr),*],)*) => {
+            match code { $($codes => Some(const { &[$($need),*] }),)* _ => None }
+        };
+    }
+    rows! {
+        SEND | SEND_COMPACT | SEND_BATCH => [Found(need::send)],
+        SEND_REPLY | SEND_REPLY_COMPACT => [Reply],
+        END_TRANSACTION => [Transaction(PUB.or(UPDATE))],
+        RECALL => [Topic(PUB)],
+
+        // These touch only the sender's own connection.
+        UNREGISTER_CLIENT | CHECK_CLIENT_CONFIG => [],
+        HEARTBEAT => [Found(need::heartbeat)],
+        CONSUMER_LIST => [Group(GROUP, READ)],
+        PULL | LITE_PULL => [Found(need::pull)],
+        QUERY_CONSUMER_OFFSET => [Group(GROUP, READ), Topic(READ)],
+        UPDATE_CONSUMER_OFFSET => [Group(GROUP, SUB.or(UPDATE)), Topic(READ.or(UPDATE))],
+        LOCK_QUEUES | UNLOCK_QUEUES => [Found(need::lock)],
+        SEND_BACK => [Group("group", SUB), Message(need::failed_message, SUB)],
+        POP | NOTIFICATION | ACK | CHANGE_INVISIBLE_TIME => [Group(GROUP, SUB), Topic(SUB)],
+        BATCH_ACK => [Found(need::acknowledge_batch)],
+        QUERY_ASSIGNMENT => [Found(need::assignment)],
+        SET_REQUEST_MODE => [Found(need::set_request_mode)],
+
+        MIN_OFFSET | MAX_OFFSET | SEARCH_OFFSET | EARLIEST_STORE_TIME => [Topic(READ)],
+        QUERY_MESSAGE | TOPIC_STATS | GROUPS_OF_TOPIC => [Topic(READ)],
+        VIEW_MESSAGE => [Message(need::viewed_message, READ)],
+
+        TOPIC_CONFIG => [Topic(READ.or(PUB).or(WRITE))],
+        PUT_TOPIC => [Topic(WRITE)],
+        PUT_TOPICS => [Found(need::put_topics)],
+        DELETE_TOPIC => [Topic(DELETE)],
+
+        GROUP_CONFIG => [Group("group", READ.or(WRITE))],
+        CLIENT_OFFSETS => [Group("group", READ)],
+        CONSUME_STATS | CONSUMER_CONNECTIONS => [Group(GROUP, READ)],
+        RUNNING_INFO => [Group(GROUP, GET)],
+        PUT_GROUP => [Found(need::put_group)],
+        DELETE_GROUP => [Group("groupName", DELETE)],
+        RESET_OFFSET => [Group("group", UPDATE)],
+        CONSUME_DIRECTLY => [Group(GROUP, UPDATE), Message(need::resent_message, READ)],
+
+        ALL_TOPIC_CONFIGS | ALL_GROUP_CONFIGS => [Cluster(LIST.or(GET))],
+        PRODUCER_CONNECTIONS | 26 | 28 | 305 | 315 | 317 | 328 | 9100 | 9101 => [Cluster(GET)],
+        25 | 225 | 306 | 316 | 329 => [Cluster(UPDATE)],
+        303 | 343 => [Group("group", READ)],
+        321 | 9103 | 9104 | 9105 => [Topic(READ)],
+        9102 => [Group(GROUP, READ)],
+        9106 => [Group(GROUP, UPDATE)],
+        9107 => [],
+    }
+}
+
+/// An empty row is open to all. A name server on its own knows none of the users in the brokers'
+/// logs, and their clients must find their routes.
+pub fn name_server(code: i32) -> Option<&'static [Need]> {
+    Some(match code {
+        ROUTE | CLUSTER_INFO | ALL_TOPICS | CLUSTER_TOPICS | BROKER_MEMBERS => &[],
+        GET_KEY_VALUE | LIST_KEY_VALUES => &[],
+        304 => &[],
+        319 => &[Cluster(GET)],
+        217 | 318 => &[Cluster(UPDATE)],
+        DELETE_ROUTE => &[Topic(DELETE)],
+        PUT_KEY_VALUE | DELETE_KEY_VALUE => &[Cluster(UPDATE)],
+        WIPE_WRITE_PERMISSION | ADD_WRITE_PERMISSION => &[Cluster(UPDATE)],
+        REGISTER_BROKER | UNREGISTER_BROKER => &[Cluster(UPDATE)],
+        BROKER_HEARTBEAT | QUERY_DATA_VERSION => &[Cluster(UPDATE)],
+        _ => return None,
+    })
+}

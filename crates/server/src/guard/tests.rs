@@ -1,0 +1,141 @@
+//! The tables, held against what a running node really serves.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use apogee_protocol::access::{Credentials, code};
+use apogee_protocol::code::{request, response};
+use apogee_protocol::{Command, OffsetId};
+use apogee_remoting::{Connection, NoService};
+use futures_util::future::join_all;
+use serde_json::json;
+
+use super::{table, users};
+use crate::Server;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// RocketMQ's codes and Apogee's own lie in these two ranges.
+fn all_codes() -> impl Iterator<Item = i32> {
+    (0..10_000).chain(200_000..201_000)
+}
+
+async fn connect(address: SocketAddr) -> Connection {
+    let connection = Connection::new();
+    let stream = apogee_remoting::dial(&address.to_string(), None).await.unwrap();
+    tokio::spawn(connection.drive(stream, NoService, PATIENCE));
+    connection
+}
+
+async fn call(connection: &Connection, user: Option<&str>, mut request: Command) -> Command {
+    if let Some(user) = user {
+        Credentials { user: user.into(), secret: "secret".into() }.sign(&mut request);
+    }
+    connection.call(request, PATIENCE).await.unwrap()
+}
+
+fn with_fields(code: i32, fields: &str) -> Command {
+    let mut request = Command::new(code);
+    for (name, value) in fields.split_whitespace().filter_map(|pair| pair.split_once('=')) {
+        request.fields.push(name, value);
+    }
+    request
+}
+
+/// A request that names topic `t`, group `g` and the message at `position` in every way there is.
+fn naming_everything(code: i32, position: u64) -> Command {
+    let id = OffsetId { store_host: ([127, 0, 0, 1], 1).into(), physical_offset: position };
+    let fields = format!(
+        "topic=t consumerGroup=g group=g groupName=g producerGroup=p queueId=0 sysFlag=0 flag=0 \
+         bornTimestamp=0 queueOffset=0 maxMsgNums=1 commitOffset=0 suspendTimeoutMillis=0 \
+         subVersion=0 offset={position} delayLevel=0 msgId={id} tranStateTableOffset=0 \
+         commitLogOffset={position} commitOrRollback=0 statsName=TOPIC_PUT_NUMS statsKey=t"
+    );
+    let ack = json!({ "c": "g", "t": "t", "r": "0", "so": 0, "q": 0, "rq": 0, "pt": 0, "it": 0, "b": "AQ==" });
+    with_fields(code, &fields).with_json(&json!({
+        "consumerGroup": "g", "groupName": "g", "topic": "t", "acks": [ack],
+        "consumerDataSet": [{ "groupName": "g" }],
+        "topicConfigList": [{ "topicName": "t" }], "groupConfigList": [{ "groupName": "g" }],
+    }))
+}
+
+#[tokio::test]
+async fn every_code_that_is_served_has_a_row() {
+    let directory = tempfile::tempdir().unwrap();
+    let server = Server::builder(directory.path()).free_ports().start().await.unwrap();
+    let on_broker = |code| table::broker(code).is_some() || users::serves(code);
+    let on_name_server = |code| table::name_server(code).is_some();
+    let doors: [(_, fn(i32) -> bool); 2] =
+        [(server.broker_address(), on_broker), (server.namesrv_address(), on_name_server)];
+    for (address, has_row) in doors {
+        let connection = connect(address).await;
+        let calls = all_codes().map(|code| call(&connection, None, Command::new(code)));
+        let served = all_codes()
+            .zip(join_all(calls).await)
+            .filter(|(_, response)| response.code != response::NOT_SUPPORTED);
+        let (with_row, without): (Vec<_>, Vec<_>) =
+            served.map(|(code, _)| code).partition(|code| has_row(*code));
+        assert!(
+            with_row.len() > 10 && without.is_empty(),
+            "add rows to guard/table.rs for {without:?}"
+        );
+    }
+    server.stop().await.unwrap();
+}
+
+#[tokio::test]
+async fn every_code_needs_a_user_and_its_rights() {
+    let directory = tempfile::tempdir().unwrap();
+    let server = Server::builder(directory.path()).free_ports().admin("admin", "secret");
+    let server = server.start().await.unwrap();
+    let broker = connect(server.broker_address()).await;
+    let as_admin = async |request| {
+        let response = call(&broker, Some("admin"), request).await;
+        assert_eq!(response.code, response::SUCCESS, "{}", response.remark);
+        response
+    };
+    for user in ["nothing", "everything"] {
+        let create = with_fields(code::CREATE_USER, &format!("username={user}"));
+        as_admin(create.with_json(&json!({ "password": "secret" }))).await;
+    }
+    let entry = json!({ "resource": "*", "actions": ["All"], "decision": "Allow" });
+    let allow = with_fields(code::CREATE_ACL, "subject=User:everything");
+    as_admin(allow.with_json(&json!({ "policies": [{ "entries": [entry] }] }))).await;
+    let mut half = with_fields(request::SEND, "topic=t defaultTopic=TBW102 d=1 e=0 f=4 g=0 h=0");
+    half.fields.push("properties", "TRAN_MSG\u{1}true\u{2}PGROUP\u{1}p\u{2}");
+    let sent = as_admin(half.with_body("half")).await;
+    let position = sent.fields.get("msgId").unwrap().parse::<OffsetId>().unwrap().physical_offset;
+
+    let name_server = connect(server.namesrv_address()).await;
+    let has_row = |code: &i32| table::broker(*code).or(table::name_server(*code)).is_some();
+    let codes: Vec<_> =
+        all_codes().filter(|code| has_row(code) || users::serves(*code)).chain([9999]).collect();
+    // The one who may delete the topic comes last.
+    for user in [None, Some("unknown"), Some("nothing"), Some("everything")] {
+        for &code in &codes {
+            let is_refused = async |connection| {
+                let response = call(connection, user, naming_everything(code, position)).await;
+                response.code == response::NO_PERMISSION
+                    && (user != Some("everything") || response.remark.starts_with("user "))
+            };
+            let is_due = |needs: Option<&[_]>| match user {
+                Some("everything") => needs.is_none(),
+                Some("nothing") => !needs.is_some_and(<[_]>::is_empty),
+                _ => true,
+            };
+            assert_eq!(
+                is_refused(&broker).await,
+                is_due(table::broker(code)),
+                "{user:?}, code {code}"
+            );
+            let needs = table::name_server(code);
+            let is_due = is_due(needs) && !needs.is_some_and(<[_]>::is_empty);
+            assert_eq!(
+                is_refused(&name_server).await,
+                is_due,
+                "{user:?}, name server, code {code}"
+            );
+        }
+    }
+    server.stop().await.unwrap();
+}

@@ -11,6 +11,7 @@ pub mod access;
 pub mod assignment;
 mod attributes;
 mod audit;
+mod backoff;
 mod broker;
 mod draft;
 pub mod figures;
@@ -32,6 +33,7 @@ mod topics;
 mod transactions;
 
 pub use audit::Auditor;
+pub use backoff::Backoff;
 pub use broker::{Broker, Event, Now};
 pub use draft::Draft;
 pub use groups::Subscribe;

@@ -46,7 +46,8 @@ fn lz4(body: &[u8]) -> io::Result<Vec<u8>> {
     Ok(encoder.finish()?)
 }
 
-pub(crate) fn unpack(body: &[u8], flag: i32) -> io::Result<Vec<u8>> {
+/// Restores the body of a record that has this system flag.
+pub fn unpack(body: &[u8], flag: i32) -> io::Result<Vec<u8>> {
     let decoder: Box<dyn Read> = match flag & system_flag::CODEC_MASK {
         0 | system_flag::ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(body)),
         system_flag::LZ4 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),

@@ -10,3 +10,5 @@ mod link;
 pub(crate) use calls::send_request;
 pub use calls::{Pulled, Sent};
 pub use link::{Call, Failure, Interceptor, Link};
+
+pub use crate::compression::unpack;

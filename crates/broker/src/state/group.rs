@@ -6,6 +6,7 @@ use apogee_store::{Millis, QueueKey};
 use minicbor::{Decode, Encode};
 
 use super::{GroupChange, Leased};
+use crate::Backoff;
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct GroupSettings {
@@ -23,6 +24,8 @@ pub struct GroupSettings {
     pub retries_max: u32,
     #[n(6)]
     pub attributes: BTreeMap<String, String>,
+    #[n(7)]
+    pub backoff: Option<Backoff>,
 }
 
 impl Default for GroupSettings {
@@ -35,6 +38,7 @@ impl Default for GroupSettings {
             retry_queues: 1,
             retries_max: 16,
             attributes: BTreeMap::new(),
+            backoff: None,
         }
     }
 }

@@ -17,6 +17,7 @@ bodies! {
         pub notify_consumer_ids_changed_enable: bool,
         pub retry_queue_nums: i32,
         pub retry_max_times: i32,
+        pub group_retry_policy: crate::pop::RetryPolicy,
         pub attributes: BTreeMap<String, String>,
     }
 
@@ -102,6 +103,7 @@ impl Default for GroupConfig {
             notify_consumer_ids_changed_enable: true,
             retry_queue_nums: 1,
             retry_max_times: 16,
+            group_retry_policy: Default::default(),
             attributes: BTreeMap::new(),
         }
     }

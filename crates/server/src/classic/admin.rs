@@ -1,6 +1,6 @@
 //! Operators' changes to topics, groups and offsets.
 
-use apogee_broker::{GroupSettings, TopicSettings};
+use apogee_broker::{Backoff, GroupSettings, TopicSettings};
 use apogee_node::ResetTo;
 use apogee_protocol::Command;
 use apogee_protocol::body::{GroupConfig, GroupTable, OffsetTable, TopicConfig, TopicConfigList};
@@ -59,6 +59,7 @@ pub async fn put_group(session: &Session, request: &Command) -> Response {
         notify_of_members: config.notify_consumer_ids_changed_enable,
         retry_queues: config.retry_queue_nums.max(0) as u32,
         retries_max: config.retry_max_times.max(0) as u32,
+        backoff: Backoff::from_policy(config.group_retry_policy)?,
         attributes: config.attributes,
     };
     session.node.put_group(&config.group_name, settings)?.await?;
@@ -120,6 +121,7 @@ fn group_config(group_name: String, settings: GroupSettings) -> GroupConfig {
         notify_consumer_ids_changed_enable: settings.notify_of_members,
         retry_queue_nums: settings.retry_queues as i32,
         retry_max_times: settings.retries_max as i32,
+        group_retry_policy: settings.backoff.map(Backoff::into_policy).unwrap_or_default(),
         attributes: settings.attributes,
     }
 }

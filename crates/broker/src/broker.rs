@@ -4,6 +4,7 @@ use apogee_store::{
     Batch, Entry, Message, Millis, Placement, Position, QueueKey, TopicId, encode_cbor,
 };
 
+use crate::figures::Figures;
 use crate::state::{Change, GroupChange};
 use crate::{Settings, State, Stored};
 
@@ -48,6 +49,7 @@ pub struct Broker {
     /// Spreads the sends that name no queue, and the pops that read all queues.
     pub(crate) rotation: u32,
     pub(crate) is_disk_full: bool,
+    pub(crate) figures: Figures,
 }
 
 impl Broker {
@@ -68,6 +70,7 @@ impl Broker {
             stuck_lanes: BTreeSet::new(),
             rotation: 0,
             is_disk_full: false,
+            figures: Figures::default(),
         };
         broker.schedule_all_checks();
         broker.create_built_in_topics();
@@ -110,6 +113,7 @@ impl Broker {
     #[inline]
     pub(crate) fn log_message(&mut self, message: &Message) -> Stored {
         let position = self.batch.push(&Entry::Message(*message));
+        self.figures.note_message(&self.state, message);
         self.state.apply_message(position, message);
         match message.placement {
             Placement::Queued { offset } => {
@@ -123,6 +127,7 @@ impl Broker {
 
     pub(crate) fn log(&mut self, change: Change) {
         self.batch.push(&Entry::Change(&encode_cbor(&change)));
+        self.figures.note_change(&self.state, &change);
         self.state.apply_change(change);
     }
 

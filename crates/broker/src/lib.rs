@@ -20,6 +20,7 @@ pub mod insight;
 mod locks;
 pub mod members;
 mod offsets;
+mod permission;
 mod pop;
 mod pull;
 mod refusal;

@@ -120,6 +120,11 @@ impl<Way> Members<Way> {
         self.groups.get(group).into_iter().flatten().map(|(session, member)| (*session, member))
     }
 
+    /// The members of all groups, each with its group.
+    pub fn everyone(&self) -> impl Iterator<Item = (&str, &Member<Way>)> {
+        self.groups.iter().flat_map(|(group, members)| members.values().map(|it| (&**group, it)))
+    }
+
     /// The sorted client ids of a group. A client that has reconnected is listed once, or it would
     /// be given a second share of the queues that nobody consumes.
     pub fn client_ids(&self, group: &str) -> Vec<String> {

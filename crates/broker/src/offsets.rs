@@ -14,7 +14,7 @@ const YOUTH: Millis = 3_600_000;
 pub struct QueueProgress {
     pub range: QueueRange,
     pub committed: u64,
-    /// Beyond `committed` while popped messages are unacknowledged.
+    /// Beyond `committed` while consumers work on what they pulled or popped.
     pub handed_out: u64,
 }
 
@@ -105,8 +105,7 @@ impl Broker {
         for topic in topic.map_or(topics, |topic| vec![topic]) {
             for range in self.queue_ranges(topic)? {
                 let committed = self.committed_offset(group, range.queue).unwrap_or(0);
-                let next =
-                    self.state.progress(group, range.queue).and_then(|progress| progress.next);
+                let next = self.handed_out(group, range.queue);
                 table.push((
                     topic.to_owned(),
                     QueueProgress { range, committed, handed_out: next.unwrap_or(0) },

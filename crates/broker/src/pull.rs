@@ -120,6 +120,7 @@ impl Broker {
         group: &str,
         topic: &str,
     ) -> Result<(TopicId, &Topic), Refusal> {
+        self.check_readable()?;
         self.ensure_group(group)?;
         let (state, settings) = self.group(group)?;
         if !settings.may_consume || state.broadcast && !settings.may_broadcast {

@@ -34,6 +34,9 @@ pub struct State {
     pub(crate) topics: FxHashMap<TopicId, Topic>,
     #[n(1)]
     pub(crate) next_topic_id: TopicId,
+    /// Of the whole broker, if an operator has set it.
+    #[n(8)]
+    pub(crate) permission: Option<u32>,
     #[n(2)]
     pub(crate) groups: BTreeMap<String, Group>,
     #[n(3)]
@@ -127,6 +130,7 @@ impl State {
         match change {
             Change::TopicPut { id, name, settings } => self.put_topic(id, name, settings),
             Change::TopicDeleted { id } => self.delete_topic(id),
+            Change::PermissionSet { permission } => self.permission = Some(permission),
             Change::GroupPut { name, settings } => {
                 self.groups.entry(name).or_default().settings = Some(settings)
             }

@@ -65,7 +65,7 @@ impl Node {
         watermark.advance(store.end());
         let broker = Broker::new(config.broker.clone(), state, store.end());
         let registrar = Registrar::new(&config, clock.time());
-        registrar.register_locally(broker.topics());
+        registrar.register_locally(&broker, broker.topics());
         let node = Arc::new(Self {
             appended: broker.appended().into(),
             core: Mutex::new(Core {
@@ -80,6 +80,7 @@ impl Node {
             writer: Default::default(),
             alarm: Default::default(),
             registrar,
+            metrics: Arc::default(),
             clock,
             started: Instant::now(),
             stopping: Default::default(),
@@ -87,7 +88,12 @@ impl Node {
             writer_task: Default::default(),
             config,
         });
-        let log = LocalLog::start(node.store.clone(), node.config.flush, node.clone());
+        let log = LocalLog::start(
+            node.store.clone(),
+            node.config.flush,
+            node.clone(),
+            node.metrics.clone(),
+        );
         node.writer_task.spawn(tasks::write(node.clone(), log));
         node.writer_task.close();
         // A new log begins with the built-in topics.

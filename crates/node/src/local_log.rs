@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use apogee_store::{Batch, Log, Observer, Store, StoreError};
+
+use crate::metrics::Metrics;
 
 const ASYNC_SYNC_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -30,12 +32,18 @@ struct Shared {
     store: Arc<Store>,
     flush: Flush,
     observer: Arc<dyn Observer>,
+    metrics: Arc<Metrics>,
     is_closing: AtomicBool,
 }
 
 impl LocalLog {
-    pub fn start(store: Arc<Store>, flush: Flush, observer: Arc<dyn Observer>) -> Self {
-        let shared = Arc::new(Shared { store, flush, observer, is_closing: false.into() });
+    pub fn start(
+        store: Arc<Store>,
+        flush: Flush,
+        observer: Arc<dyn Observer>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let shared = Arc::new(Shared { store, flush, observer, metrics, is_closing: false.into() });
         let syncer = shared.store.blocks().then(|| {
             let shared = shared.clone();
             thread::spawn(move || shared.keep_syncing())
@@ -82,7 +90,8 @@ impl Shared {
     }
 
     fn sync(&self) {
-        match self.store.sync() {
+        let started = Instant::now();
+        match self.store.sync().inspect(|end| self.metrics.note_fsync(*end, started.elapsed())) {
             Ok(position) if self.flush == Flush::Sync => self.observer.committed(position),
             Ok(_) => {}
             Err(error) => self.observer.failed(error),

@@ -36,6 +36,7 @@ pub struct Node {
     pub(crate) writer: Notify,
     pub(crate) alarm: Alarm,
     pub(crate) registrar: Registrar,
+    pub(crate) metrics: Arc<crate::metrics::Metrics>,
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) started: Instant,
     /// Cancelled when the background tasks are to end, which a failed log also asks for.

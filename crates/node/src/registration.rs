@@ -84,13 +84,16 @@ impl Registrar {
         }
     }
 
+    /// As name servers are to see it: without the rights that the broker as a whole lacks.
     pub fn table<'a>(
         &self,
+        broker: &Broker,
         topics: impl IntoIterator<Item = (&'a str, &'a TopicSettings)>,
     ) -> TopicTable {
-        let configs = topics
-            .into_iter()
-            .map(|(topic, settings)| (topic.into(), topic_config(topic, settings)));
+        let configs = topics.into_iter().map(|(topic, settings)| {
+            let perm = settings.permission & broker.route_mask();
+            (topic.into(), TopicConfig { perm, ..topic_config(topic, settings) })
+        });
         let counter = self.changes.load(Ordering::Relaxed);
         TopicTable {
             data_version: DataVersion { counter, timestamp: self.started, state_version: 0 },
@@ -100,6 +103,7 @@ impl Registrar {
 
     pub fn register_locally<'a>(
         &self,
+        broker: &Broker,
         topics: impl IntoIterator<Item = (&'a str, &'a TopicSettings)>,
     ) {
         let Some(local) = &self.local else { return };
@@ -111,7 +115,7 @@ impl Registrar {
             timeout_millis: None,
             session: None,
         };
-        let table = self.table(topics);
+        let table = self.table(broker, topics);
         if let Err(error) = local.with_routes(|routes, now| routes.register(&who, &table, now)) {
             tracing::error!(%error, "cannot register with this node's name server");
         }
@@ -122,6 +126,7 @@ impl Registrar {
     pub fn restore_routes(&self, broker: &Broker) {
         let deleted = self.local.as_ref().map(|local| local.take_deleted()).unwrap_or_default();
         self.register_locally(
+            broker,
             deleted
                 .iter()
                 .filter_map(|topic| Some((topic.as_str(), broker.topic_settings(topic).ok()?))),
@@ -133,7 +138,7 @@ impl Registrar {
         self.changes.fetch_add(1, Ordering::Relaxed);
         match (event, &self.local) {
             (Event::TopicChanged(id), _) => {
-                self.register_locally(broker.topic_by_id(id));
+                self.register_locally(broker, broker.topic_by_id(id));
                 self.links.iter().for_each(|link| link.topic_changed(id));
             }
             // Tools delete a topic at each name server themselves, since other brokers may have it.

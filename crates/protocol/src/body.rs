@@ -12,6 +12,7 @@ macro_rules! bodies {
 mod admin;
 mod consumer;
 mod route;
+pub mod system;
 
 pub use admin::*;
 pub use consumer::*;

@@ -45,6 +45,10 @@ pub trait Disk: Send + Sync {
     fn remove(&self, folder: Folder, name: &str) -> io::Result<()>;
     fn sync_folder(&self, folder: Folder) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
+    /// The size of the file system.
+    fn capacity(&self) -> io::Result<u64> {
+        self.free_bytes()
+    }
     /// Whether calls can stall a thread. If not, callers need no other threads, and a test repeats
     /// exactly.
     fn blocks(&self) -> bool;

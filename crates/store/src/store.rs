@@ -87,6 +87,10 @@ impl Store {
         self.disk.free_bytes().map_err(io_error(self.disk.root()))
     }
 
+    pub fn capacity(&self) -> Result<u64, StoreError> {
+        self.disk.capacity().map_err(io_error(self.disk.root()))
+    }
+
     /// See [`Disk::blocks`].
     pub fn blocks(&self) -> bool {
         self.disk.blocks()

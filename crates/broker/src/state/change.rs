@@ -13,6 +13,7 @@ use crate::access::User;
 pub(crate) enum Change {
     #[n(0)] TopicPut { #[n(0)] id: TopicId, #[n(1)] name: String, #[n(2)] settings: TopicSettings },
     #[n(1)] TopicDeleted { #[n(0)] id: TopicId },
+    #[n(15)] PermissionSet { #[n(0)] permission: u32 },
     #[n(2)] GroupPut { #[n(0)] name: String, #[n(1)] settings: GroupSettings },
     #[n(3)] GroupDeleted { #[n(0)] name: String, #[n(1)] keep_offsets: bool },
     #[n(4)] Group { #[n(0)] name: String, #[n(1)] change: GroupChange },

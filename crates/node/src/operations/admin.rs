@@ -27,7 +27,23 @@ impl Node {
     }
 
     pub fn topics(&self) -> Result<Durable<TopicTable>, Error> {
-        self.decide(|broker, _| Ok(self.registrar.table(broker.topics())))
+        self.decide(|broker, _| {
+            let configs =
+                broker.topics().map(|(topic, it)| (topic.into(), topic_config(topic, it)));
+            Ok(TopicTable { topic_config_table: configs.collect(), ..TopicTable::default() })
+        })
+    }
+
+    /// By the time it returns, the name servers that are up have the new routes.
+    pub async fn set_permission(&self, permission: u32) -> Result<(), Error> {
+        self.decide(|broker, _| broker.set_permission(permission))?.await?;
+        tracing::info!(permission, "the broker's permission was set");
+        self.registrar.settled().await;
+        Ok(())
+    }
+
+    pub fn permission(&self) -> u32 {
+        self.inspect(|broker| broker.permission())
     }
 
     pub fn put_group(&self, group: &str, settings: GroupSettings) -> Result<Durable<()>, Error> {

@@ -123,7 +123,11 @@ impl Node {
         if !matches!(failed.get().placement, Placement::Queued { .. }) {
             return Err(Refusal::NoMessage(position).into());
         }
-        let sent_back = self.decide(|broker, now| broker.send_back(request, &failed.get(), now))?;
+        let sent_back = self.decide(|broker, now| {
+            broker.send_back(request, &failed.get(), now)?;
+            broker.note_send_back(request.group, &failed.get(), now);
+            Ok(())
+        })?;
         drop(failed);
         sent_back.await
     }

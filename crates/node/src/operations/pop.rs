@@ -74,6 +74,12 @@ impl Node {
                     Ok(broker.lease(pop, &claims, now).then_some(now.time))
                 })?;
                 if let Some(pop_time) = leased.await?.filter(|_| !popped.offsets.is_empty()) {
+                    self.count_delivery(
+                        &pop.group,
+                        &pop.topic,
+                        popped.offsets.len(),
+                        popped.records.len(),
+                    );
                     let examined: u64 =
                         claims.iter().map(|claim| claim.examined.end - claim.examined.start).sum();
                     return Ok(Popped {

@@ -30,7 +30,10 @@ impl Node {
         send: &Send,
         report: impl FnMut(Stored),
     ) -> Result<Durable<()>, Error> {
-        let stored = self.decide(|broker, now| broker.send(send, now, report))?;
+        let stored = self.decide(|broker, now| {
+            broker.check_writable(send.topic)?;
+            broker.send(send, now, report)
+        })?;
         if let Some(group) = send.drafts.first().and_then(|draft| draft.transaction_group) {
             // Its first heartbeat may be half a minute away.
             self.note_producer(caller, group);

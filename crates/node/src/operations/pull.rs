@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use apogee_broker::figures::Tally;
 use apogee_broker::{PullPlan, PullStatus};
 use apogee_filter::Filter;
 use tokio::time::Instant;
@@ -40,13 +41,14 @@ impl Node {
         let deadline = Instant::now() + pull.hold.min(HOLD_MAX);
         let (first_offset, mut was_held) = (pull.offset, false);
         loop {
-            let (mut plan, filter, wait) = self.with_core(|core, _| {
+            let (mut plan, filter, wait, deliveries) = self.with_core(|core, now| {
                 let plan =
                     core.broker.plan_pull(pull.group, pull.topic, pull.queue, pull.offset)?;
                 let queue = plan.range.queue;
+                let deliveries = core.broker.note_pull(pull.group, &plan, now);
                 // Nothing may come between a reset and the reply that announces it.
                 if plan.status == PullStatus::Reset {
-                    return Ok((plan, Filter::all(), None));
+                    return Ok((plan, Filter::all(), None, None));
                 }
                 let filter = match &pull.selection {
                     Selection::Inline(filter) => filter.clone(),
@@ -67,6 +69,7 @@ impl Node {
                     plan,
                     filter,
                     waits.then(|| core.waiters.wait(queue.topic, Some(queue.queue))).transpose()?,
+                    deliveries,
                 ))
             })?;
             if let Some(wait) = wait {
@@ -74,16 +77,19 @@ impl Node {
                 was_held = true;
                 continue;
             }
-            let mut records = Vec::new();
-            if plan.status == PullStatus::Found {
+            let (mut records, mut tally) = (Vec::new(), Tally::default());
+            if let Some(deliveries) = deliveries {
                 let has_expired = || {
                     self.inspect(|broker| broker.range_of(plan.range.queue))
                         .is_none_or(|range| range.min > plan.next)
                 };
-                (records, plan.next) = match self.read_pull(caller, &pull, plan, filter).await {
-                    Err(_) if has_expired() => continue,
-                    read => read?,
-                };
+                (records, tally.messages, plan.next) =
+                    match self.read_pull(caller, &pull, plan, filter).await {
+                        Err(_) if has_expired() => continue,
+                        read => read?,
+                    };
+                tally.bytes = records.len() as u64;
+                deliveries.add(tally);
                 // A held pull sleeps on through what its filter rejects.
                 if records.is_empty() && was_held && plan.next == plan.range.end {
                     pull.offset = plan.next as i64;
@@ -95,22 +101,24 @@ impl Node {
             if has_skipped && records.is_empty() {
                 plan.status = PullStatus::NoMatch;
             }
+            self.metrics.note_read(tally);
             return Ok(Pulled { plan, records });
         }
     }
 
+    /// Returns the records, their number, and the next offset.
     async fn read_pull(
         &self,
         caller: &Caller,
         pull: &Pull<'_>,
         plan: PullPlan,
         filter: Filter,
-    ) -> Result<(Vec<u8>, u64), Error> {
+    ) -> Result<(Vec<u8>, u64, u64), Error> {
         let (topic, store_host) = (pull.topic.to_owned(), caller.store_host);
         let budget = Budget::new(pull.messages_max, pull.bytes_max);
         let expected = pull.messages_max.min((plan.range.end - plan.next) as usize);
         self.read(Some(caller), move |store, patience| {
-            let mut records = Vec::new();
+            let (mut records, mut count) = (Vec::new(), 0);
             let stretch = Stretch {
                 queue: plan.range.queue,
                 offsets: plan.next..plan.range.end,
@@ -124,8 +132,9 @@ impl Node {
                         records.reserve(each.saturating_mul(expected).min(Budget::REPLY_BYTES));
                     }
                     record(&topic, store_host, slot.position, message).encode(&mut records);
+                    count += 1;
                 })?;
-            Ok((records, next))
+            Ok((records, count, next))
         })
         .await
     }

@@ -117,7 +117,7 @@ impl Link {
 
     async fn keep_telling(&self, session: &mut Session<'_>) -> Result<(), Broken> {
         let node = session.node;
-        let everything = || node.inspect(|broker| node.registrar.table(broker.topics()));
+        let everything = || node.inspect(|broker| node.registrar.table(broker, broker.topics()));
         session.register(everything(), true).await?;
         self.state.lock().is_down = false;
         tracing::info!(name_server = self.name_server, address = session.address, "registered");
@@ -128,7 +128,8 @@ impl Link {
                 (mem::take(&mut state.changed), mem::take(&mut state.waiting))
             };
             let changed = node.inspect(|broker| {
-                node.registrar.table(changed.iter().filter_map(|id| broker.topic_by_id(*id)))
+                node.registrar
+                    .table(broker, changed.iter().filter_map(|id| broker.topic_by_id(*id)))
             });
             session.register(changed, true).await?;
             drop(waiting);

@@ -3,12 +3,14 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use apogee_node::metrics::Request;
 use apogee_node::{Caller, Node};
 use apogee_protocol::Command;
 use apogee_protocol::body::MessageQueue;
 use apogee_protocol::code::request::*;
 use apogee_remoting::{Connection, Reply, Service};
 use apogee_store::QueueKey;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::way_back::ClassicWayBack;
@@ -51,6 +53,29 @@ impl BrokerSession {
 
 impl Service for BrokerSession {
     fn request(&mut self, request: Command) -> Reply {
+        let timed = Request::of_classic(request.code)
+            .and_then(|kind| Some((kind, self.node.metrics().stopwatch(kind)?)));
+        let reply = self.dispatch(request);
+        let Some((kind, watch)) = timed else { return reply };
+        let watch = watch.held(kind.may_be_held() && matches!(reply, Reply::Later(_)));
+        let stop = |response: Command| {
+            watch.stop(response.code);
+            response
+        };
+        match reply {
+            Reply::Now(response) => Reply::Now(stop(response)),
+            Reply::InOrder(response) => Reply::InOrder(response.map(stop).boxed()),
+            Reply::Later(response) => Reply::Later(response.map(stop).boxed()),
+        }
+    }
+
+    fn congestion(&mut self) -> Option<BoxFuture<'static, ()>> {
+        self.is_writing.then(|| self.node.congestion())?
+    }
+}
+
+impl BrokerSession {
+    fn dispatch(&mut self, request: Command) -> Reply {
         let session = self.session.get_or_insert_with(|| {
             let broker_name = self.node.settings().broker_name.clone();
             let way_back =
@@ -132,10 +157,6 @@ impl Service for BrokerSession {
 
             _ => insight::dispatch(session, request),
         }
-    }
-
-    fn congestion(&mut self) -> Option<BoxFuture<'static, ()>> {
-        self.is_writing.then(|| self.node.congestion())?
     }
 }
 

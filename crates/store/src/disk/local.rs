@@ -94,6 +94,11 @@ impl Disk for LocalDisk {
         Ok(space.f_bavail * space.f_frsize)
     }
 
+    fn capacity(&self) -> io::Result<u64> {
+        let space = rustix::fs::statvfs(self.folder(Folder::Log))?;
+        Ok(space.f_blocks * space.f_frsize)
+    }
+
     fn blocks(&self) -> bool {
         true
     }

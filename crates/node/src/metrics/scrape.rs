@@ -1,0 +1,166 @@
+//! All metrics, under the names and labels of Apache RocketMQ 5. Those it lacks start with `apogee_`.
+
+mod groups;
+mod topics;
+
+use std::collections::BTreeMap;
+
+use apogee_protocol::body::ConsumeType;
+use apogee_protocol::body::system::{self, version_name};
+
+use super::exposition::Labels;
+use super::requests::BOUNDS;
+use super::{Exposition, Latency, Request, Status};
+use crate::Node;
+
+/// The label for all that is past a limit of cardinality. No topic or group can have this name.
+const OTHERS: &str = "(other)";
+const CONNECTION_SERIES_MAX: usize = 5000;
+const STORAGE: &Labels = &[("storage_medium", "disk"), ("storage_type", "local")];
+
+impl Node {
+    /// An empty text, whose samples will have this node's labels.
+    pub fn exposition(&self) -> Exposition {
+        let settings = self.settings();
+        Exposition::new(&[
+            ("cluster", &settings.cluster),
+            ("node_id", &settings.broker_name),
+            ("node_type", "broker"),
+        ])
+    }
+
+    /// What cannot be read from the disk is left out, since the rest matters all the more then.
+    pub async fn metrics_text(&self) -> String {
+        let mut text = self.exposition();
+        if let Ok(status) = self.status().await {
+            write_status(&mut text, &status);
+        }
+        self.write_timings(&mut text);
+        self.write_replication(&mut text);
+        self.write_topics(&mut text);
+        // Followers would repeat these, and each sum over a cluster would count them again.
+        if self.is_leader() {
+            self.write_backlogs(&mut text).await;
+        }
+        self.write_deliveries(&mut text);
+        self.write_connections(&mut text);
+        text.finish()
+    }
+
+    fn write_timings(&self, text: &mut Exposition) {
+        text.histogram("apogee_fsync_duration_seconds", "Time that a sync of the log takes.");
+        write_latency(text, &[], &self.metrics.fsyncs.read(), 1e6);
+        text.histogram("rocketmq_rpc_latency_milliseconds", "Time from a request to its response.");
+        for (request, timings) in Request::ALL.into_iter().zip(&self.metrics.requests) {
+            for (response, is_held, latency) in timings.read().filter(|it| it.2.count() > 0) {
+                let protocol = if request == Request::GrpcSend { "grpc" } else { "remoting" };
+                let labels = [
+                    ("is_long_polling", flag(is_held)),
+                    ("protocol_type", protocol),
+                    ("request_code", request.name()),
+                    ("response_code", response),
+                    ("result", "success"),
+                ];
+                write_latency(text, &labels, &latency, 1e3);
+            }
+        }
+    }
+
+    fn write_replication(&self, text: &mut Exposition) {
+        let Some(replication) = self.metrics.replication() else { return };
+        text.gauge("apogee_replication_role", "One, with this node's role as a label.")
+            .sample(&[("role", replication.role)], 1);
+        text.gauge("apogee_replication_term", "The election term.").sample(&[], replication.term);
+        text.gauge("apogee_replication_lag_bytes", "How far a replica is behind this leader.");
+        for (replica, bytes) in replication.lag_bytes {
+            text.sample(&[("replica", &replica.to_string())], bytes);
+        }
+    }
+
+    fn write_connections(&self, text: &mut Exposition) {
+        let (mut producers, mut consumers) = (BTreeMap::new(), BTreeMap::new());
+        let clients = self.clients.lock();
+        for (_, member) in clients.producers.everyone() {
+            count(&mut producers, (member.way.language.name(), member.way.version));
+        }
+        for (group, member) in clients.consumers.everyone() {
+            let mode = match member.style.consume_type {
+                ConsumeType::Pull => "pull",
+                ConsumeType::Push => "push",
+                ConsumeType::Pop => "pop",
+            };
+            count(
+                &mut consumers,
+                (group.to_owned(), mode, member.way.language.name(), member.way.version),
+            );
+        }
+        drop(clients);
+        let sample = |text: &mut Exposition, more: &Labels, language: &str, version, count| {
+            let (language, version) =
+                (language.to_lowercase(), version_name(version).to_lowercase());
+            let own =
+                [("language", &*language), ("protocol_type", "remoting"), ("version", &version)];
+            text.sample(&[more, &own].concat(), count);
+        };
+        text.gauge("rocketmq_producer_connections", "Members of producer groups.");
+        for (key, count) in producers {
+            let (language, version) = key.unwrap_or((OTHERS, 0));
+            sample(text, &[], language, version, count);
+        }
+        text.gauge("rocketmq_consumer_connections", "Members of consumer groups.");
+        for (key, count) in consumers {
+            let (group, mode, language, version) =
+                key.unwrap_or((OTHERS.into(), OTHERS, OTHERS, 0));
+            let is_system = flag(system::is_group(&group));
+            let labels =
+                [("consume_mode", mode), ("consumer_group", &group), ("is_system", is_system)];
+            sample(text, &labels, language, version, count);
+        }
+    }
+}
+
+fn write_status(text: &mut Exposition, status: &Status) {
+    let age = status.oldest_message.map_or(0, |oldest| (status.counts.at.time - oldest).max(0));
+    let mut gauge = |name, labels, value: u64, help| text.gauge(name, help).sample(labels, value);
+    gauge(
+        "rocketmq_broker_permission",
+        &[],
+        status.permission.into(),
+        "4 to read plus 2 to write.",
+    );
+    gauge("rocketmq_topic_number", &[], status.topics as u64, "Topics.");
+    gauge("rocketmq_consumer_group_number", &[], status.groups as u64, "Consumer groups.");
+    gauge("rocketmq_storage_size_bytes", STORAGE, status.log_bytes, "The size of the log.");
+    gauge("rocketmq_storage_flush_behind_bytes", STORAGE, status.unsynced_bytes, "Not yet synced.");
+    gauge(
+        "rocketmq_storage_message_reserve_time_milliseconds",
+        STORAGE,
+        age as u64,
+        "The age of the oldest message.",
+    );
+    gauge("rocketmq_timing_messages", STORAGE, status.timers, "Messages that wait for their time.");
+    gauge(
+        "rocketmq_timer_dequeue_latency_milliseconds",
+        STORAGE,
+        status.timer_lateness as u64,
+        "How late the next timer is.",
+    );
+    gauge("apogee_disk_free_bytes", &[], status.free_bytes, "Free space on the log's disk.");
+    gauge("apogee_disk_size_bytes", &[], status.disk_bytes, "The size of the log's disk.");
+}
+
+fn write_latency(text: &mut Exposition, labels: &Labels, latency: &Latency, micros_per_unit: f64) {
+    let scale = |micros: u64| micros as f64 / micros_per_unit;
+    text.buckets(labels, BOUNDS.map(scale), &latency.counts, scale(latency.sum_micros));
+}
+
+/// Past the limit of series, new keys are counted under `None`.
+fn count<K: Ord>(counts: &mut BTreeMap<Option<K>, u64>, key: K) {
+    let key = Some(key);
+    let has_room = counts.len() < CONNECTION_SERIES_MAX || counts.contains_key(&key);
+    *counts.entry(key.filter(|_| has_room)).or_default() += 1;
+}
+
+fn flag(value: bool) -> &'static str {
+    if value { "true" } else { "false" }
+}

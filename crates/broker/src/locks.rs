@@ -8,7 +8,7 @@ use crate::{Broker, Now, Refusal};
 /// Clients renew every 20 s, and trust a lock for 30 s.
 const TERM: Millis = 60_000;
 
-fn owner(progress: &Progress, now: Now) -> Option<&str> {
+pub(crate) fn owner(progress: &Progress, now: Now) -> Option<&str> {
     progress.lock_owner.as_deref().filter(|_| now.uptime - progress.lock_renewed < TERM)
 }
 

@@ -291,6 +291,8 @@ impl Broker {
         let (progress, range) = (group.progress.get(&queue)?, self.range_of(queue)?);
         let (by_offset, by_deadline) = (progress.leases.by_offset(), progress.leases.by_deadline());
         let redelivery = |offset: u64, lease: &Lease, is_delivery: bool, has_failed: bool| {
+            let was_out = lease.pop_time > 0;
+            let (is_delivery, has_failed) = (is_delivery && was_out, has_failed && was_out);
             let failures = lease.failures.saturating_add(has_failed.into());
             let earlier_deliveries = lease.earlier_deliveries.saturating_add(is_delivery.into());
             Redelivery {

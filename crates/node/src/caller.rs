@@ -20,6 +20,7 @@ pub struct Caller {
     pub version: i32,
     pub way_back: Box<dyn WayBack>,
     pub(crate) cold_reads: Semaphore,
+    pub(crate) habits: crate::insight::Habits,
 }
 
 impl Caller {
@@ -38,6 +39,7 @@ impl Caller {
             version,
             way_back,
             cold_reads: Semaphore::new(COLD_READS_MAX),
+            habits: Default::default(),
         }
     }
 }

@@ -1,1 +1,16 @@
 //! What a node can tell an operator about messages, groups and its own health.
+
+mod ailment;
+mod doctor;
+mod group;
+mod group_checks;
+mod habits;
+mod journey;
+mod misses;
+mod pending;
+mod skips;
+
+pub use ailment::KINDS;
+pub(crate) use doctor::{Doctor, watch};
+pub(crate) use habits::Habits;
+pub use misses::Misses;

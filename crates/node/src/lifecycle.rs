@@ -79,6 +79,7 @@ impl Node {
             watermark,
             writer: Default::default(),
             alarm: Default::default(),
+            doctor: Default::default(),
             registrar,
             metrics: Arc::default(),
             clock,

@@ -32,6 +32,7 @@ pub struct NameServer {
     /// Held across a save, so that saves reach the file in order.
     directory: Mutex<(PathBuf, fs::File)>,
     started: Instant,
+    pub misses: crate::insight::Misses,
 }
 
 impl NameServer {
@@ -48,6 +49,7 @@ impl NameServer {
             table: Mutex::new(table.map_err(|cause| StoreError::Io { path, cause })?),
             directory: Mutex::new((directory.to_owned(), lock)),
             started: Instant::now(),
+            misses: Default::default(),
         }))
     }
 

@@ -35,6 +35,7 @@ pub struct Node {
     pub(crate) appended: AtomicU64,
     pub(crate) writer: Notify,
     pub(crate) alarm: Alarm,
+    pub(crate) doctor: crate::insight::Doctor,
     pub(crate) registrar: Registrar,
     pub(crate) metrics: Arc<crate::metrics::Metrics>,
     pub(crate) clock: Arc<dyn Clock>,

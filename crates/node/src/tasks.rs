@@ -26,6 +26,7 @@ pub fn spawn_all(node: &Arc<Node>) {
     node.tasks.spawn(checks::run(node.clone()));
     node.tasks.spawn(upkeep::run(node.clone()));
     node.tasks.spawn(crate::metrics::run(node.clone()));
+    node.tasks.spawn(crate::insight::watch(node.clone()));
     crate::registration::spawn_links(node);
     node.tasks.close();
 }

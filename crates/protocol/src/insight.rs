@@ -1,1 +1,222 @@
-//! The requests with which tools ask Apogee what Apache RocketMQ cannot tell.
+//! The requests that only Apogee answers: what a broker can tell an operator about messages,
+//! groups and its own health.
+//!
+//! A request names its topic or group in the header, under RocketMQ's usual field names, so that
+//! rights are checked as for any other. The rest travels as a JSON body. Times are milliseconds
+//! since the Unix epoch.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// Far from Apache's codes, and small enough for the binary header.
+pub mod code {
+    /// Answered with a list of [`Finding`](super::Finding)s.
+    pub const FINDINGS: i32 = 9100;
+    /// Answered with [`Vitals`](super::Vitals).
+    pub const VITALS: i32 = 9101;
+    /// Has a `consumerGroup`. Answered with a [`GroupReport`](super::GroupReport).
+    pub const GROUP_REPORT: i32 = 9102;
+    /// Has a `topic` and a [`JourneyRequest`](super::JourneyRequest). Answered with a
+    /// [`Journey`](super::Journey), or with "not found".
+    pub const JOURNEY: i32 = 9103;
+    /// May have a `topic`, and has a [`PageRequest`](super::PageRequest). Answered with a
+    /// [`PendingPage`](super::PendingPage).
+    pub const TIMERS: i32 = 9104;
+    /// Like [`TIMERS`], for undecided transactions.
+    pub const TRANSACTIONS: i32 = 9105;
+    /// Has a `consumerGroup` and a [`RedriveRequest`](super::RedriveRequest). Answered with
+    /// whether the dead letter was still waiting.
+    pub const REDRIVE: i32 = 9106;
+    /// Does nothing, but only for a caller whose credentials are good.
+    pub const SIGN_IN: i32 = 9107;
+
+    pub const ALL: [i32; 8] =
+        [FINDINGS, VITALS, GROUP_REPORT, JOURNEY, TIMERS, TRANSACTIONS, REDRIVE, SIGN_IN];
+}
+
+/// Every field has a default, so that a tool and a broker of different releases get along.
+macro_rules! reports {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        $item
+    )*};
+}
+
+reports! {
+    #[derive(Eq, PartialOrd, Ord)]
+    pub struct Finding {
+        pub kind: String,
+        /// Messages are being lost or refused, or cannot be sent at all.
+        pub is_critical: bool,
+        pub topic: Option<String>,
+        pub group: Option<String>,
+        /// The offset id of the message that it is about.
+        pub message_id: Option<String>,
+        pub problem: String,
+        pub remedy: String,
+    }
+
+    pub struct Vitals {
+        pub version: String,
+        pub uptime_millis: i64,
+        pub log_bytes: u64,
+        pub free_bytes: u64,
+        pub retention_millis: i64,
+        /// Oldest first.
+        pub history: Vec<Sample>,
+    }
+
+    pub struct Sample {
+        pub time: i64,
+        pub in_per_second: f64,
+        pub out_per_second: f64,
+        pub send_latency_millis: f64,
+        pub lag: u64,
+        pub log_bytes: u64,
+    }
+
+    pub struct GroupReport {
+        pub retries_max: u32,
+        pub may_consume: bool,
+        pub orderly: bool,
+        pub broadcast: bool,
+        pub subscriptions: Vec<Interest>,
+        pub members: Vec<MemberReport>,
+        pub queues: Vec<QueueReport>,
+        pub dead_letters: u64,
+        /// Offsets in the dead letter topic, with the number of their queue.
+        pub redriven: Vec<(u32, Range<u64>)>,
+        pub expired_unconsumed: u64,
+    }
+
+    /// A subscription without its version.
+    #[derive(Eq, PartialOrd, Ord)]
+    pub struct Interest {
+        pub topic: String,
+        pub expression_type: String,
+        pub expression: String,
+    }
+
+    pub struct MemberReport {
+        pub client_id: String,
+        pub address: String,
+        pub language: String,
+        pub subscriptions: Vec<Interest>,
+    }
+
+    pub struct QueueReport {
+        pub topic: String,
+        pub queue: u32,
+        pub committed: u64,
+        pub end: u64,
+        pub lag: u64,
+        /// Popped, and not yet acknowledged.
+        pub leased: u64,
+        /// When the oldest waiting message was stored.
+        pub waiting_since: Option<i64>,
+        /// The client id of the member that pulls it.
+        pub owner: Option<String>,
+    }
+
+    pub struct JourneyRequest {
+        pub unique_key: String,
+    }
+
+    pub struct Journey {
+        /// The physical offset of the message's newest form in its topic.
+        pub position: u64,
+        pub state: String,
+        pub steps: Vec<Step>,
+        pub groups: Vec<Standing>,
+    }
+
+    pub struct Step {
+        pub time: i64,
+        pub group: Option<String>,
+        pub text: String,
+    }
+
+    /// What has become of a message in one group.
+    pub struct Standing {
+        pub group: String,
+        pub state: String,
+        pub detail: String,
+    }
+
+    pub struct PageRequest {
+        pub after: Cursor,
+        pub limit: usize,
+    }
+
+    /// Timers sort by due time and transactions by store time, and then both by position.
+    #[derive(Copy, Eq, PartialOrd, Ord)]
+    pub struct Cursor {
+        pub time: i64,
+        pub position: u64,
+    }
+
+    pub struct PendingPage {
+        pub items: Vec<Pending>,
+        /// How far the broker looked, if there is more behind that.
+        pub next: Option<Cursor>,
+    }
+
+    /// A timer or an undecided transaction.
+    pub struct Pending {
+        pub cursor: Cursor,
+        pub broker: String,
+        pub topic: String,
+        pub id: String,
+        pub offset_id: String,
+        pub tag: Option<String>,
+        pub keys: Vec<String>,
+        pub store_time: i64,
+        pub producer_group: Option<String>,
+        pub checks: u32,
+        /// It has run out of checks.
+        pub is_parked: bool,
+    }
+
+    pub struct RedriveRequest {
+        /// The physical offset of the dead letter.
+        pub position: u64,
+    }
+}
+
+impl PendingPage {
+    /// One page from the pages that several sources gave for the same request. It ends where the
+    /// first of them ended, since that source may have more to put before the rest.
+    pub fn merge(pages: Vec<Self>, limit: usize) -> Self {
+        let mut next = pages.iter().filter_map(|page| page.next).min();
+        let mut items: Vec<_> = pages.into_iter().flat_map(|page| page.items).collect();
+        items.retain(|item| next.is_none_or(|next| item.cursor <= next));
+        items.sort_by_key(|item| item.cursor);
+        if items.len() > limit {
+            items.truncate(limit);
+            next = items.last().map(|last| last.cursor);
+        }
+        Self { items, next }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn page(times: &[i64], next: Option<i64>) -> PendingPage {
+        let cursor = |time| Cursor { time, position: 0 };
+        let items =
+            times.iter().map(|time| Pending { cursor: cursor(*time), ..Pending::default() });
+        PendingPage { items: items.collect(), next: next.map(cursor) }
+    }
+
+    #[test]
+    fn a_merged_page_skips_nothing_that_a_source_held_back() {
+        let merge = |pages: [_; 2], limit| PendingPage::merge(pages.into(), limit);
+        assert_eq!(merge([page(&[1, 9], None), page(&[2], Some(5))], 9), page(&[1, 2], Some(5)));
+        assert_eq!(merge([page(&[1, 3], None), page(&[2], None)], 2), page(&[1, 2], Some(2)));
+        assert_eq!(merge([page(&[1, 3], None), page(&[2], None)], 3), page(&[1, 2, 3], None));
+    }
+}

@@ -52,6 +52,8 @@ pub(crate) enum GroupChange {
         #[n(2)] pop_time: Millis,
         #[n(3)] deadline: Millis,
     },
+    /// A dead letter was given back to its group. `min` is its queue's least offset.
+    #[n(9)] Redriven { #[n(0)] queue: QueueKey, #[n(1)] offset: u64, #[n(2)] min: u64 },
 }
 
 /// What one pop took from one queue.

@@ -7,6 +7,7 @@ use minicbor::{Decode, Encode};
 
 use super::{GroupChange, Leased};
 use crate::Backoff;
+use crate::insight::Redriven;
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct GroupSettings {
@@ -87,6 +88,9 @@ pub(crate) struct Group {
     /// How many messages have expired that the group had not consumed.
     #[n(5)]
     pub expired_unconsumed: u64,
+    #[n(6)]
+    #[cbor(default)]
+    pub redriven: Redriven,
 }
 
 /// A group's place in one queue.
@@ -105,6 +109,10 @@ pub(crate) struct Progress {
     /// Of the last pop, which an ordered consumer may repeat if it lost the reply.
     #[n(4)]
     pub attempt_id: Option<String>,
+    /// The group last took messages from here by popping.
+    #[n(5)]
+    #[cbor(default)]
+    pub is_popped: bool,
     /// An uptime. Renewals are not logged, so a restart gives every owner a full term.
     #[cbor(skip)]
     pub lock_renewed: Millis,
@@ -119,7 +127,8 @@ impl Progress {
 
 #[derive(Clone, Copy, Encode, Decode)]
 pub(crate) struct Lease {
-    /// Tells this delivery's receipt from an earlier one's.
+    /// Tells this delivery's receipt from an earlier one's. Zero for a redriven message, which is
+    /// on offer without having been out.
     #[n(0)]
     pub pop_time: Millis,
     #[n(1)]
@@ -202,6 +211,7 @@ impl Group {
                 let progress = self.at(queue);
                 (progress.next, progress.attempt_id, progress.reset_pending) =
                     (Some(next), attempt_id, false);
+                progress.is_popped = true;
                 for (offset, earlier_deliveries, failures) in messages {
                     let earlier = progress
                         .leases
@@ -215,6 +225,7 @@ impl Group {
                     );
                 }
             }
+            GroupChange::Redriven { queue, offset, min } => self.redriven.add(queue, offset, min),
             GroupChange::Settled { queue, offsets } => {
                 let leases = &mut self.at(queue).leases;
                 offsets.into_iter().for_each(|offset| _ = leases.remove(offset));
@@ -239,6 +250,7 @@ impl Group {
             let progress = self.at(queue);
             (progress.next, progress.reset_pending) = (Some(offset), is_reset);
             progress.leases = Leases::default();
+            progress.is_popped &= is_reset;
         }
     }
 

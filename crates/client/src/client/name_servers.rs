@@ -20,7 +20,7 @@ pub(super) enum Source {
     AddressServer(String),
 }
 
-pub(super) struct NameServers {
+pub(crate) struct NameServers {
     /// The one that answered last comes first.
     peers: Mutex<Vec<Arc<Peer>>>,
     address_server: Option<String>,
@@ -28,7 +28,7 @@ pub(super) struct NameServers {
 }
 
 impl NameServers {
-    pub async fn find(
+    pub(super) async fn find(
         source: Source,
         unit: Option<&str>,
         dialer: Arc<Dialer>,

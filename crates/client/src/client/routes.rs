@@ -76,7 +76,7 @@ struct Entry {
 }
 
 pub(crate) struct Routes {
-    pub(super) name_servers: NameServers,
+    pub name_servers: NameServers,
     dialer: Arc<Dialer>,
     topics: RwLock<FxHashMap<String, Arc<Entry>>>,
     brokers: RwLock<FxHashMap<String, BTreeMap<u64, Arc<Peer>>>>,

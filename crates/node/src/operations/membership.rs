@@ -38,7 +38,8 @@ impl Node {
             }
         }
         for consumer in &heartbeat.consumer_data_set {
-            match self.join(caller, &heartbeat.client_id, consumer) {
+            let joined = self.join(caller, &heartbeat.client_id, consumer);
+            match joined.inspect(|_| self.note_subscriptions(caller, consumer)) {
                 Ok(true) => self.tell_members(&consumer.group_name),
                 Ok(false) => {}
                 Err(error) => {

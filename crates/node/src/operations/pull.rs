@@ -46,6 +46,7 @@ impl Node {
                     core.broker.plan_pull(pull.group, pull.topic, pull.queue, pull.offset)?;
                 let queue = plan.range.queue;
                 let deliveries = core.broker.note_pull(pull.group, &plan, now);
+                caller.habits.note_pull(&pull, queue, now);
                 // Nothing may come between a reset and the reply that announces it.
                 if plan.status == PullStatus::Reset {
                     return Ok((plan, Filter::all(), None, None));

@@ -3,10 +3,50 @@
 use std::sync::Arc;
 
 use apogee_protocol::Command;
+use apogee_protocol::code::response;
+use apogee_protocol::header::{GroupRequest, TopicRequest};
+use apogee_protocol::insight::code::*;
+use apogee_protocol::insight::{JourneyRequest, RedriveRequest};
 use apogee_remoting::Reply;
 
 use super::broker::Session;
+use super::{Failure, Response, start};
 
-pub fn dispatch(_session: &Arc<Session>, request: Command) -> Reply {
-    Reply::Now(Command::not_supported(request.code))
+pub fn dispatch(session: &Arc<Session>, request: Command) -> Reply {
+    let session = session.clone();
+    start(async move { answer(&session, &request).await })
+}
+
+async fn answer(Session { node, caller, .. }: &Session, request: &Command) -> Response {
+    let success = Command::success();
+    let optional_topic = || request.header().ok().map(|TopicRequest { topic }| topic);
+    Ok(match request.code {
+        SIGN_IN => success,
+        FINDINGS => success.with_json(&node.examine().await?),
+        VITALS => success.with_json(&node.vitals()),
+        GROUP_REPORT => {
+            let GroupRequest { group } = request.header()?;
+            success.with_json(&node.group_report(caller, group).await?)
+        }
+        JOURNEY => {
+            let TopicRequest { topic } = request.header()?;
+            let JourneyRequest { unique_key } = request.json()?;
+            let missing = || Failure::new(response::QUERY_NOT_FOUND, "no message has this id");
+            success.with_json(&node.journey(caller, topic, &unique_key).await?.ok_or_else(missing)?)
+        }
+        TIMERS => {
+            let page = request.json()?;
+            success.with_json(&node.pending_timers(caller, optional_topic(), &page).await?)
+        }
+        TRANSACTIONS => {
+            let page = request.json()?;
+            success.with_json(&node.undecided_transactions(caller, optional_topic(), &page).await?)
+        }
+        REDRIVE => {
+            let GroupRequest { group } = request.header()?;
+            let RedriveRequest { position } = request.json()?;
+            success.with_json(&node.redrive(caller, group, position).await?)
+        }
+        other => Command::not_supported(other),
+    })
 }

@@ -126,6 +126,7 @@ impl NameServerSession {
 
     fn route(&self, topic: &str) -> Response {
         let missing = || {
+            self.name_server.misses.note(topic);
             Failure::new(
                 response::TOPIC_NOT_EXIST,
                 format_args!("no broker has registered topic {topic:?}"),

@@ -1,0 +1,160 @@
+//! Gives a dead letter back to its group, and to no other, once.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use apogee_protocol::{Properties, name, property};
+use apogee_store::{Message, Origin, Placement, Position, QueueKey};
+use minicbor::{Decode, Encode};
+
+use crate::draft::Delay;
+use crate::state::{GroupChange, Leased};
+use crate::{Broker, Event, Now, Refusal, TopicSettings};
+
+/// The dead letters of a group that have been redriven: the end of each stretch, by its start.
+#[derive(Default, Encode, Decode)]
+#[cbor(transparent)]
+pub(crate) struct Redriven(#[n(0)] BTreeMap<(QueueKey, u64), u64>);
+
+impl Redriven {
+    /// Also forgets what has expired, and what was in an earlier dead letter topic.
+    pub fn add(&mut self, queue: QueueKey, offset: u64, min: u64) {
+        let end = self.0.remove(&(queue, offset + 1)).unwrap_or(offset + 1);
+        let before = self.0.range((queue, 0)..(queue, offset)).next_back();
+        let start = before.filter(|(_, end)| **end == offset).map_or(offset, |(key, _)| key.1);
+        self.0.insert((queue, start), end);
+        let stale = |(key, _): &(QueueKey, u64), end: &mut u64| {
+            key.topic != queue.topic || *key == queue && *end <= min
+        };
+        self.0.extract_if(..(queue, min), stale).for_each(drop);
+    }
+
+    fn contains(&self, queue: QueueKey, offset: u64) -> bool {
+        self.0.range((queue, 0)..=(queue, offset)).next_back().is_some_and(|(_, end)| offset < *end)
+    }
+}
+
+impl Broker {
+    pub fn is_redriven(&self, group: &str, queue: QueueKey, offset: u64) -> bool {
+        self.state.groups.get(group).is_some_and(|group| group.redriven.contains(queue, offset))
+    }
+
+    /// The stretches of one dead letter queue that are redriven and have not expired.
+    pub fn redriven(&self, group: &str, queue: QueueKey) -> Vec<Range<u64>> {
+        let min = self.range_of(queue).map_or(u64::MAX, |range| range.min);
+        let all = self.state.groups.get(group).into_iter();
+        all.flat_map(|group| group.redriven.0.range((queue, 0)..=(queue, u64::MAX)))
+            .map(|((_, start), end)| min.max(*start)..*end)
+            .filter(|stretch| !stretch.is_empty())
+            .collect()
+    }
+
+    /// Returns false if the dead letter was redriven before. `original` is the message that it
+    /// names as its first form, if the log still has that.
+    pub fn redrive(
+        &mut self,
+        group: &str,
+        (position, dead): (Position, &Message),
+        original: Option<&Message>,
+        now: Now,
+    ) -> Result<bool, Refusal> {
+        self.group(group)?;
+        let dead_letters = self.topic_id(&name::dead_letter_topic(group)).ok();
+        let (offset, min) = self
+            .kept_offset(dead)
+            .filter(|_| dead_letters == Some(dead.queue.topic))
+            .ok_or_else(|| Refusal::Invalid(format!("this is no dead letter of group {group}")))?;
+        if self.is_redriven(group, dead.queue, offset) {
+            return Ok(false);
+        }
+        let [dead_key, original_key] = [Some(dead), original]
+            .map(|message| message.and_then(|it| it.properties.get(property::UNIQUE_KEY)));
+        let original = original.filter(|_| dead_key == original_key);
+        if !original.is_some_and(|original| self.offer_again(group, original)) {
+            self.copy_to_retries(group, position, dead, now)?;
+        }
+        self.log_for_group(group, GroupChange::Redriven { queue: dead.queue, offset, min });
+        Ok(true)
+    }
+
+    /// A queued message's offset and its queue's least one, unless it has expired.
+    fn kept_offset(&self, message: &Message) -> Option<(u64, u64)> {
+        let Placement::Queued { offset } = message.placement else { return None };
+        let min = self.range_of(message.queue)?.min;
+        (offset >= min).then_some((offset, min))
+    }
+
+    /// A group that pops reads no retry topic. It gets a lease that has already run out.
+    fn offer_again(&mut self, group: &str, original: &Message) -> bool {
+        let queue = original.queue;
+        let popped = self.state.progress(group, queue).filter(|progress| progress.is_popped);
+        let Some((progress, (offset, _))) = popped.zip(self.kept_offset(original)) else {
+            return false;
+        };
+        let is_coming = progress.leases.by_offset().contains_key(&offset);
+        if let Some(next) = progress.next.filter(|next| offset < *next && !is_coming) {
+            let (messages, attempt_id) = (vec![(offset, 0, 0)], progress.attempt_id.clone());
+            let leased = Leased { queue, next, pop_time: 0, deadline: 0, messages, attempt_id };
+            self.log_for_group(group, GroupChange::Leased(leased));
+            self.announce(Event::Released(queue));
+        }
+        true
+    }
+
+    fn copy_to_retries(
+        &mut self,
+        group: &str,
+        position: Position,
+        dead: &Message,
+        now: Now,
+    ) -> Result<(), Refusal> {
+        let retry_topic = name::retry_topic(group);
+        let subscriptions = &self.group(group)?.0.subscriptions;
+        if !subscriptions.is_empty() && !subscriptions.contains_key(&retry_topic) {
+            return Err(Refusal::Forbidden(format!(
+                "group {group} reads no retry topic, and the original message is not there to be \
+                 popped again; send the body to its topic instead"
+            )));
+        }
+        let topic = self.ensure_topic(&retry_topic, TopicSettings::with_queues(1))?;
+        let properties =
+            dead.properties.without(&[property::RECONSUME_TIMES, property::DELAY_LEVEL]);
+        let copy = Message {
+            queue: self.writable_queue(topic, None)?,
+            origin: Origin::Copy(position),
+            store_time: now.time,
+            reconsume_times: 0,
+            properties: Properties(&properties),
+            ..*dead
+        };
+        self.place(copy, Delay::None);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use apogee_store::TopicId;
+
+    use super::*;
+
+    #[test]
+    fn stretches_hold_what_was_added_in_any_order_and_merge() {
+        let queue = QueueKey { topic: TopicId(7), queue: 0 };
+        for seed in 0..50 {
+            let mut offsets: Vec<u64> = (0..40).collect();
+            fastrand::Rng::with_seed(seed).shuffle(&mut offsets);
+            let (mut redriven, mut model) = (Redriven::default(), BTreeSet::new());
+            for offset in offsets {
+                redriven.add(queue, offset, 0);
+                model.insert(offset);
+                assert!((0..41).all(|it| redriven.contains(queue, it) == model.contains(&it)));
+            }
+            assert_eq!(redriven.0.len(), 1);
+            redriven.add(queue, 50, 45);
+            assert_eq!(redriven.0, [((queue, 50), 51)].into());
+        }
+    }
+}

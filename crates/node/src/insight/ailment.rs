@@ -1,0 +1,261 @@
+//! All that the doctor can find, and how each is put to an operator.
+
+use apogee_protocol::insight::Finding;
+use apogee_store::Millis;
+
+/// The names of findings in the API and in metrics.
+pub const KINDS: [&str; 11] = [
+    "unreachable_address",
+    "no_route",
+    "subscription_conflict",
+    "duplicate_client_id",
+    "stuck_offset",
+    "no_consumer",
+    "dead_letters",
+    "expiring_unread",
+    "low_disk",
+    "missing_replica",
+    "dedup_spans_brokers",
+];
+
+const QUOTED_CHARACTERS_MAX: usize = 80;
+const LISTED_MAX: usize = 4;
+
+/// Something wrong with a broker or a topic.
+pub(super) enum Ailment {
+    Unreachable { address: String, cause: String },
+    NoRoute { topic: String, group: Option<String> },
+    LowDisk { free_bytes: u64, is_full: bool },
+    DeduplicationSpans { topic: String, brokers: Vec<String> },
+}
+
+/// Something wrong with a group.
+pub(super) enum GroupAilment {
+    FiltersDiffer {
+        topic: String,
+        filters: Vec<(String, String)>,
+        skipped: u64,
+    },
+    TopicsDiffer {
+        topic: String,
+        without: Vec<String>,
+        waiting: u64,
+    },
+    DuplicateId {
+        client_id: String,
+        addresses: Vec<String>,
+    },
+    Stuck {
+        topic: String,
+        queue: u32,
+        offset: u64,
+        id: String,
+        client: Option<String>,
+        span: Millis,
+    },
+    NoConsumer {
+        topic: String,
+        queues: Vec<u32>,
+        waiting: u64,
+        has_members: bool,
+    },
+    DeadLetters {
+        recent: u64,
+        total: u64,
+    },
+    Expiring {
+        topic: String,
+        waiting: u64,
+        time_left: Millis,
+    },
+}
+
+fn finding(kind: &str, is_critical: bool, problem: String, remedy: impl Into<String>) -> Finding {
+    debug_assert!(KINDS.contains(&kind));
+    Finding { kind: kind.into(), is_critical, problem, remedy: remedy.into(), ..Finding::default() }
+}
+
+impl Ailment {
+    pub fn explain(self) -> Finding {
+        match self {
+            Self::Unreachable { address, cause } => finding(
+                "unreachable_address",
+                true,
+                format!(
+                    "Clients are told to connect to {address}. No consumer has, and the broker \
+                     itself cannot: {cause}."
+                ),
+                "Set --advertise to a host and port that clients can reach. In a container, that \
+                 is the address of the host and the published port.",
+            ),
+            Self::NoRoute { topic, group } => {
+                let who = group.as_ref().map_or("Clients keep asking for".into(), |group| {
+                    format!("Group {group} subscribes to")
+                });
+                let problem = format!("{who} topic {topic}, which no broker has registered.");
+                let remedy = format!(
+                    "Create it with `apogee topic create {topic}`, or correct the name or \
+                     namespace in the application."
+                );
+                Finding { topic: Some(topic), group, ..finding("no_route", false, problem, remedy) }
+            }
+            Self::LowDisk { free_bytes, is_full } => finding(
+                "low_disk",
+                is_full,
+                format!(
+                    "The data directory has {} MiB free, and sends {}.",
+                    free_bytes >> 20,
+                    if is_full { "are refused" } else { "will be refused when it fills" }
+                ),
+                "Enlarge the disk, shorten the retention, or delete topics that nobody needs. \
+                 Unexpired messages are never deleted to make room.",
+            ),
+            Self::DeduplicationSpans { topic, brokers } => {
+                let problem = format!(
+                    "Topic {topic} deduplicates, but is on {}. A send that is retried on another \
+                     broker is stored twice.",
+                    list(brokers)
+                );
+                let remedy = "Keep the topic on one broker, and give that broker replicas.";
+                let finding = finding("dedup_spans_brokers", false, problem, remedy);
+                Finding { topic: Some(topic), ..finding }
+            }
+        }
+    }
+}
+
+impl GroupAilment {
+    pub fn explain(self, group: &str) -> Finding {
+        const ONE_SUBSCRIPTION: &str = "Give every member of a group the same subscriptions, and \
+            each other subscription a group of its own.";
+        let (topic, finding) = match self {
+            Self::FiltersDiffer { topic, filters, skipped } => {
+                let filters = filters
+                    .iter()
+                    .map(|(client, filter)| format!("{} wants {}", quote(client), quote(filter)));
+                let problem = format!(
+                    "Members of group {group} filter topic {topic} differently: {}. About {} that \
+                     a member wanted reached nobody.",
+                    list(filters),
+                    count(skipped, "message")
+                );
+                let remedy = format!(
+                    "{ONE_SUBSCRIPTION} Then `apogee group seek {group}` can bring back what was \
+                     skipped."
+                );
+                (Some(topic), finding("subscription_conflict", true, problem, remedy))
+            }
+            Self::TopicsDiffer { topic, without, waiting } => {
+                let problem = format!(
+                    "Only some members of group {group} subscribe to topic {topic}. Queues that \
+                     fall to {} are not consumed. Waiting: {}.",
+                    list(without.iter().map(|client| quote(client))),
+                    count(waiting, "message")
+                );
+                (Some(topic), finding("subscription_conflict", true, problem, ONE_SUBSCRIPTION))
+            }
+            Self::DuplicateId { client_id, addresses } => {
+                let problem = format!(
+                    "The client id {} is in group {group} from {}. These take the same queues, so \
+                     messages are consumed twice.",
+                    quote(&client_id),
+                    list(addresses)
+                );
+                let remedy = "Give each process an instance name of its own. Containers that share \
+                    the host's network and have the same process id get the same id by default.";
+                (None, finding("duplicate_client_id", true, problem, remedy))
+            }
+            Self::Stuck { topic, queue, offset, id, client, span } => {
+                let problem = format!(
+                    "Group {group} has been at offset {offset} of {topic} queue {queue} for {}: {} \
+                     has taken message {id} and not finished it.",
+                    duration(span),
+                    client.as_deref().map_or("a consumer".into(), quote)
+                );
+                let remedy = format!(
+                    "Look for a handler that hangs or keeps failing on this message. To pass over \
+                     it: `apogee group seek {group} {topic} --queue {queue} --to {}`.",
+                    offset + 1
+                );
+                let finding = finding("stuck_offset", false, problem, remedy);
+                (Some(topic), Finding { message_id: Some(id), ..finding })
+            }
+            Self::NoConsumer { topic, queues, waiting, has_members } => {
+                let waiting = count(waiting, "message");
+                let (problem, remedy) = match has_members {
+                    true => (
+                        format!(
+                            "No member of group {group} takes messages from {topic} queue {}. \
+                             Waiting: {waiting}.",
+                            list(queues.iter().map(u32::to_string))
+                        ),
+                        "Check that all members have the same subscriptions and allocation \
+                         strategy, and that none is paused."
+                            .into(),
+                    ),
+                    false => (
+                        format!("Group {group} has no consumer. Waiting in {topic}: {waiting}."),
+                        format!(
+                            "Start one, or retire the group with `apogee group delete {group}`."
+                        ),
+                    ),
+                };
+                (Some(topic), finding("no_consumer", false, problem, remedy))
+            }
+            Self::DeadLetters { recent, total } => {
+                let problem = format!(
+                    "Group {group} gave up on {} in the last hour, and has {} in all.",
+                    count(recent, "message"),
+                    count(total, "dead letter")
+                );
+                let remedy = format!(
+                    "See them with `apogee dlq list {group}`, mend the consumer, and run \
+                     `apogee dlq redrive {group}`."
+                );
+                (None, finding("dead_letters", false, problem, remedy))
+            }
+            Self::Expiring { topic, waiting, time_left } => {
+                let problem = format!(
+                    "Group {group} is {} behind in topic {topic}, and the oldest expires in {}.",
+                    count(waiting, "message"),
+                    duration(time_left)
+                );
+                let remedy = format!(
+                    "Add consumers, or keep messages longer with \
+                     `apogee topic update {topic} --retention`."
+                );
+                (Some(topic), finding("expiring_unread", true, problem, remedy))
+            }
+        };
+        Finding { topic, group: Some(group.into()), ..finding }
+    }
+}
+
+/// A client's text, cut short and with its controls spelled out.
+pub(super) fn quote(text: &str) -> String {
+    match text.char_indices().nth(QUOTED_CHARACTERS_MAX) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+pub(super) fn count(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn list(items: impl IntoIterator<Item = String>) -> String {
+    let mut items = items.into_iter();
+    let listed = items.by_ref().take(LISTED_MAX).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => listed,
+        more => format!("{listed} and {more} more"),
+    }
+}
+
+fn duration(millis: Millis) -> String {
+    match millis.max(0).unsigned_abs() / 1000 {
+        seconds @ ..120 => count(seconds, "second"),
+        seconds @ ..7200 => count(seconds / 60, "minute"),
+        seconds => count(seconds / 3600, "hour"),
+    }
+}

@@ -1,0 +1,192 @@
+//! Examines the node at intervals and on request, logs what is new, and keeps it for metrics.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogee_protocol::insight::{Finding, Vitals};
+use apogee_protocol::name;
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+
+use super::ailment::Ailment;
+use super::group_checks::Waits;
+use super::skips::Tallies;
+use crate::{Error, Node};
+
+const INTERVAL: Duration = Duration::from_secs(15);
+const FINDINGS_MAX: usize = 1000;
+/// Each may be a call to a name server.
+const ROUTES_PER_CHECK_MAX: usize = 100;
+const LOW_DISK_BYTES: u64 = 1 << 30;
+/// The disk is also low when the log could not grow by this part.
+const LOW_DISK_PART_OF_LOG: u64 = 10;
+/// Clients get this long to prove the advertised address before the node tries it itself.
+const DIAL_AFTER_MILLIS: i64 = 60_000;
+const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Doctor {
+    /// Held for a round, so that there is one at a time.
+    notes: tokio::sync::Mutex<Notes>,
+    pub(super) tallies: Mutex<Tallies>,
+    latest: Mutex<Arc<[Finding]>>,
+}
+
+#[derive(Default)]
+struct Notes {
+    waits: BTreeMap<String, Waits>,
+    was_reached: bool,
+}
+
+pub async fn watch(node: Arc<Node>) {
+    while node.pause(INTERVAL).await {
+        let round = node.stopping.run_until_cancelled(node.examine()).await;
+        // A read that fails has been logged, and the findings stay as they were.
+        drop(round);
+    }
+}
+
+impl Node {
+    /// What the last examination found.
+    pub fn findings(&self) -> Arc<[Finding]> {
+        self.doctor.latest.lock().clone()
+    }
+
+    /// Examines the node now. The worst comes first.
+    pub async fn examine(&self) -> Result<Arc<[Finding]>, Error> {
+        let mut notes = match self.doctor.notes.try_lock() {
+            Ok(notes) => notes,
+            // However many ask at once, they share the round that is under way.
+            Err(_) => {
+                drop(self.doctor.notes.lock().await);
+                return Ok(self.findings());
+            }
+        };
+        let mut ailments = Vec::from_iter(self.check_disk());
+        let mut findings = Vec::new();
+        if self.is_leader() {
+            let subscribed = self.check_groups(&mut notes, &mut findings).await?;
+            ailments.extend(self.check_routes(subscribed).await);
+            ailments.extend(self.check_deduplication().await);
+            ailments.extend(self.check_address(&mut notes).await);
+        } else {
+            *notes = Notes::default();
+        }
+        findings.extend(ailments.into_iter().map(Ailment::explain));
+        findings.sort_by(|one, other| other.is_critical.cmp(&one.is_critical).then(one.cmp(other)));
+        findings.truncate(FINDINGS_MAX);
+        let findings: Arc<[_]> = findings.into();
+        log_changes(
+            &std::mem::replace(&mut *self.doctor.latest.lock(), findings.clone()),
+            &findings,
+        );
+        Ok(findings)
+    }
+
+    pub fn vitals(&self) -> Vitals {
+        Vitals {
+            version: env!("CARGO_PKG_VERSION").into(),
+            uptime_millis: self.now().uptime,
+            log_bytes: self.store.log_bytes(),
+            free_bytes: self.store.free_bytes().unwrap_or(0),
+            retention_millis: self.retention_millis(),
+            history: Vec::new(),
+        }
+    }
+
+    /// Returns the topics that members subscribe to and this broker lacks, each with a group.
+    async fn check_groups(
+        &self,
+        notes: &mut Notes,
+        findings: &mut Vec<Finding>,
+    ) -> Result<BTreeMap<String, Option<String>>, Error> {
+        let groups: BTreeSet<String> =
+            self.inspect(|broker| broker.groups().map(|(group, _)| group.into()).collect());
+        notes.waits.retain(|group, _| groups.contains(group));
+        self.doctor.tallies.lock().retain(|group, _| groups.contains(group));
+        let mut absent = BTreeMap::new();
+        for group in groups {
+            let roll = self.roll(&group);
+            notes.was_reached |= !roll.consumers.is_empty();
+            let waits = notes.waits.entry(group.clone()).or_default();
+            let ailments = self.examine_group(&roll, waits).await?;
+            findings.extend(ailments.into_iter().map(|ailment| ailment.explain(&group)));
+            for topic in roll.topics() {
+                let is_named_well = !topic.starts_with('%') && name::check_topic(&topic).is_ok();
+                if is_named_well && self.inspect(|broker| broker.topic_id(&topic).is_err()) {
+                    absent.insert(topic, Some(group.clone()));
+                }
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(absent)
+    }
+
+    async fn check_routes(&self, mut wanted: BTreeMap<String, Option<String>>) -> Vec<Ailment> {
+        let name_server = self.config.registration.local.iter();
+        for topic in name_server.flat_map(|name_server| name_server.misses.persistent()) {
+            wanted.entry(topic).or_default();
+        }
+        let mut ailments = Vec::new();
+        for (topic, group) in wanted.into_iter().take(ROUTES_PER_CHECK_MAX) {
+            if self.registrar.route(&topic).await.is_none() {
+                ailments.push(Ailment::NoRoute { topic, group });
+            }
+        }
+        ailments
+    }
+
+    async fn check_deduplication(&self) -> Vec<Ailment> {
+        let topics: Vec<String> = self.inspect(|broker| {
+            broker.deduplicated_topics().take(ROUTES_PER_CHECK_MAX).map(Into::into).collect()
+        });
+        let mut ailments = Vec::new();
+        for topic in topics {
+            let queues = self.registrar.route(&topic).await.unwrap_or_default().queue_datas;
+            if queues.len() > 1 {
+                let brokers = queues.into_iter().map(|data| data.broker_name).collect();
+                ailments.push(Ailment::DeduplicationSpans { topic, brokers });
+            }
+        }
+        ailments
+    }
+
+    fn check_disk(&self) -> Option<Ailment> {
+        let free_bytes = self.store.free_bytes().ok()?;
+        let needed = LOW_DISK_BYTES.max(self.store.log_bytes() / LOW_DISK_PART_OF_LOG);
+        let is_full = self.inspect(|broker| broker.refuses_for_disk());
+        (free_bytes < needed).then_some(Ailment::LowDisk { free_bytes, is_full })
+    }
+
+    /// Behind NAT a node may fail to reach an address that its clients can, so one client is proof.
+    async fn check_address(&self, notes: &mut Notes) -> Option<Ailment> {
+        let address = &self.config.registration.address;
+        let is_per_socket = address.is_empty()
+            || address.parse::<SocketAddr>().is_ok_and(|bound| bound.ip().is_unspecified());
+        if notes.was_reached || is_per_socket || self.now().uptime < DIAL_AFTER_MILLIS {
+            return None;
+        }
+        let cause = match tokio::time::timeout(DIAL_TIMEOUT, TcpStream::connect(address)).await {
+            Ok(connected) => connected.err().map(|error| error.to_string()),
+            Err(_) => Some("no answer".into()),
+        };
+        notes.was_reached = cause.is_none();
+        Some(Ailment::Unreachable { address: address.clone(), cause: cause? })
+    }
+}
+
+/// A finding is logged when it appears and when it ends, though its figures change in between.
+fn log_changes(before: &[Finding], after: &[Finding]) {
+    fn subject(finding: &Finding) -> (&str, Option<&str>, Option<&str>, bool) {
+        (&finding.kind, finding.topic.as_deref(), finding.group.as_deref(), finding.is_critical)
+    }
+    let [known, current] = [before, after].map(|all| BTreeSet::from_iter(all.iter().map(subject)));
+    for finding in after.iter().filter(|finding| !known.contains(&subject(finding))) {
+        tracing::warn!(finding = finding.kind, remedy = finding.remedy, "{}", finding.problem);
+    }
+    for (finding, topic, group, _) in known.difference(&current) {
+        tracing::info!(finding, topic, group, "a finding has cleared");
+    }
+}

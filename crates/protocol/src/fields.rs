@@ -34,10 +34,12 @@ impl Fields {
 
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.spans.iter().map(|span| {
-            let [name_start, name_end, start, end] = span.map(|index| index as usize);
-            (&self.text[name_start..name_end], &self.text[start..end])
-        })
+        self.spans.iter().map(|span| (self.part(span[0], span[1]), self.part(span[2], span[3])))
+    }
+
+    #[inline]
+    fn part(&self, start: u32, end: u32) -> &str {
+        &self.text[start as usize..end as usize]
     }
 }
 

@@ -52,6 +52,7 @@ const HOST_BITS: i32 = system_flag::BORN_HOST_V6 | system_flag::STORE_HOST_V6;
 
 impl<'a> Record<'a> {
     /// Takes one record off the front of `input`.
+    #[inline]
     pub fn decode(input: &mut &'a [u8]) -> Result<Self, DecodeError> {
         let mut reader = Reader::new(input, "message record");
         let _total_bytes = reader.u32()?;

@@ -14,15 +14,26 @@ pub fn decode(header: &[u8]) -> Result<Command, DecodeError> {
     command.remark = reader.text(remark_bytes)?.to_owned();
 
     let fields_bytes = reader.u32()? as usize;
-    let mut reader = Reader::new(reader.bytes(fields_bytes)?, "binary header");
-    command.fields = Fields::with_capacity(16, fields_bytes);
-    while !reader.rest().is_empty() {
-        let name_bytes = reader.u16()?.into();
-        let name = reader.text(name_bytes)?;
-        let value_bytes = reader.u32()? as usize;
-        command.fields.push(name, reader.text(value_bytes)?);
-    }
+    command.fields = decode_fields(reader.bytes(fields_bytes)?)?;
     Ok(command)
+}
+
+/// Makes one copy of the whole block. With the lengths blanked, that is text if all its parts are.
+fn decode_fields(block: &[u8]) -> Result<Fields, DecodeError> {
+    let (mut text, mut spans) = (block.to_vec(), Vec::with_capacity(16));
+    let mut reader = Reader::new(block, "binary header");
+    while !reader.rest().is_empty() {
+        let name_start = block.len() - reader.rest().len() + 2;
+        let name_end =
+            name_start + reader.u16().and_then(|length| reader.bytes(length.into()))?.len();
+        let start = name_end + 4;
+        let end = start + reader.u32().and_then(|length| reader.bytes(length as usize))?.len();
+        text[name_start - 2..name_start].fill(0);
+        text[name_end..start].fill(0);
+        spans.push([name_start as u32, name_end as u32, start as u32, end as u32]);
+    }
+    let text = String::from_utf8(text).map_err(|_| DecodeError::NotText("binary header"))?;
+    Ok(Fields { text, spans })
 }
 
 pub fn encode(command: &Command, output: &mut Vec<u8>) {
@@ -33,13 +44,32 @@ pub fn encode(command: &Command, output: &mut Vec<u8>) {
     output.put_i32(command.flag);
     output.put_u32(command.remark.len() as u32);
     output.put_slice(command.remark.as_bytes());
-    output.put_u32(
-        command.fields.iter().map(|(name, value)| (6 + name.len() + value.len()) as u32).sum(),
-    );
-    for (name, value) in command.fields.iter() {
-        output.put_u16(name.len() as u16);
-        output.put_slice(name.as_bytes());
-        output.put_u32(value.len() as u32);
-        output.put_slice(value.as_bytes());
+    let Fields { text, spans } = &command.fields;
+    let length =
+        |&[name_start, name_end, start, end]: &[u32; 4]| 6 + name_end - name_start + end - start;
+    output.put_u32(spans.iter().map(length).sum());
+    let part = |start: u32, end: u32| &text.as_bytes()[start as usize..end as usize];
+    for &[name_start, name_end, start, end] in spans {
+        output.extend_from_slice(&((name_end - name_start) as u16).to_be_bytes());
+        match part(name_start, name_end) {
+            // As in every field of a send, where calling `memcpy` would cost more than the copy.
+            [letter] => output.push(*letter),
+            name => output.extend_from_slice(name),
+        }
+        output.extend_from_slice(&(end - start).to_be_bytes());
+        output.extend_from_slice(part(start, end));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_length_is_never_taken_for_part_of_the_text() {
+        let long = [&b"\0\x01a\0\0\0\xC3"[..], &[b'x'; 0xC3]].concat();
+        assert_eq!(decode_fields(&long).unwrap().get("a").map(str::len), Some(0xC3));
+        // Together, this name and value would be an "é".
+        assert!(decode_fields(b"\0\x01\xC3\0\0\0\x01\xA9").is_err());
     }
 }

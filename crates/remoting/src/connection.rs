@@ -1,3 +1,5 @@
+mod waiting;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -5,10 +7,11 @@ use std::time::Duration;
 
 use apogee_protocol::Command;
 use apogee_protocol::frame::BODY_BYTES_MAX;
-use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+use waiting::{Alarm, Waiter, Waiting};
 
 use crate::outbound::Outbound;
 use crate::{Driver, Service};
@@ -51,7 +54,7 @@ pub(crate) enum Phase {
 pub(crate) struct State {
     pub phase: Phase,
     pub requests: Outbound,
-    pub waiting: FxHashMap<i32, oneshot::Sender<Command>>,
+    pub waiting: Waiting,
     pub driver: Option<Waker>,
     next_opaque: i32,
 }
@@ -87,8 +90,25 @@ impl Connection {
     /// Queues a request at once. Dropping the result abandons the response, not the request.
     pub fn start(&self, request: Command) -> Result<PendingResponse, CallError> {
         let (sender, receiver) = oneshot::channel();
-        let opaque = self.enqueue(request, Some(sender))?;
+        let opaque = self.enqueue(self.admit(&request)?, request, Some(Waiter::Future(sender)));
         Ok(PendingResponse { connection: self.clone(), opaque: Some(opaque), receiver })
+    }
+
+    /// Queues a request at once, and calls `then` with its response or failure, by `deadline`.
+    ///
+    /// This costs neither a task nor a timer: `then` runs on the connection's task, or on whichever
+    /// meets the failure, which may be this one. So it must not block.
+    pub fn start_then(
+        &self,
+        request: Command,
+        deadline: Instant,
+        then: impl FnOnce(Result<Command, CallError>) + Send + 'static,
+    ) {
+        let waiter = Waiter::Callback { deadline, then: Box::new(then) };
+        match self.admit(&request) {
+            Ok(state) => _ = self.enqueue(state, request, Some(waiter)),
+            Err(error) => waiter.finish(Err(error)),
+        }
     }
 
     pub async fn call(&self, request: Command, timeout: Duration) -> Result<Command, CallError> {
@@ -98,7 +118,8 @@ impl Connection {
 
     pub fn oneway(&self, mut request: Command) -> Result<(), CallError> {
         request.mark_oneway();
-        self.enqueue(request, None).map(drop)
+        self.enqueue(self.admit(&request)?, request, None);
+        Ok(())
     }
 
     /// Waits until few bytes are unsent, for senders that no response would slow down.
@@ -115,9 +136,10 @@ impl Connection {
     pub fn close(&self) {
         self.enter(Phase::Closed);
         let mut state = self.shared.state.lock();
-        state.waiting.clear();
+        let waiters = state.waiting.remove_where(|_| true);
         state.requests = Outbound::default();
         drop(state);
+        waiters.into_iter().for_each(|waiter| waiter.finish(Err(CallError::Interrupted)));
         self.shared.progress.notify_waiters();
     }
 
@@ -147,33 +169,39 @@ impl Connection {
         }
     }
 
-    fn enqueue(
-        &self,
-        mut request: Command,
-        responder: Option<oneshot::Sender<Command>>,
-    ) -> Result<i32, CallError> {
+    fn admit(&self, request: &Command) -> Result<MutexGuard<'_, State>, CallError> {
         if request.body.len() > BODY_BYTES_MAX {
             return Err(CallError::TooLarge);
         }
-        let mut state = self.shared.state.lock();
+        let state = self.shared.state.lock();
         if state.phase != Phase::Open {
             return Err(CallError::Closed);
         }
         if state.requests.len() > UNSENT_BYTES_MAX {
             return Err(CallError::Backlogged);
         }
+        Ok(state)
+    }
+
+    fn enqueue(
+        &self,
+        mut state: MutexGuard<State>,
+        mut request: Command,
+        waiter: Option<Waiter>,
+    ) -> i32 {
         state.next_opaque = state.next_opaque.wrapping_add(1) & i32::MAX;
         request.opaque = state.next_opaque;
         state.requests.push(&request);
-        if let Some(responder) = responder {
-            state.waiting.insert(request.opaque, responder);
-        }
+        let alarm = waiter.and_then(|waiter| state.waiting.insert(request.opaque, waiter));
         let driver = state.driver.take();
         drop(state);
         if let Some(driver) = driver {
             driver.wake();
         }
-        Ok(request.opaque)
+        if let Some(time) = alarm {
+            Alarm::set(&self.shared, time);
+        }
+        request.opaque
     }
 }
 
@@ -198,7 +226,7 @@ impl Future for PendingResponse {
 impl Drop for PendingResponse {
     fn drop(&mut self) {
         if let Some(opaque) = self.opaque {
-            self.connection.shared.state.lock().waiting.remove(&opaque);
+            self.connection.shared.state.lock().waiting.remove(opaque);
         }
     }
 }

@@ -174,9 +174,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Service + Unpin> Driver<T, S> {
     fn dispatch(&mut self, command: Command) {
         if command.is_response() {
             // Nobody waits for a late response, nor for the Go client's answers to oneway requests.
-            let waiting = self.connection.shared.state.lock().waiting.remove(&command.opaque);
-            if let Some(waiting) = waiting {
-                let _ = waiting.send(command);
+            let waiter = self.connection.shared.state.lock().waiting.remove(command.opaque);
+            if let Some(waiter) = waiter {
+                waiter.finish(Ok(command));
             }
             return;
         }
@@ -270,6 +270,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Service + Unpin> Driver<T, S> {
             if self.quiet_samples > IDLE_SAMPLES {
                 return Err(Closed::Idle);
             }
+            self.outbound.trim();
+            self.connection.shared.state.lock().requests.trim();
             self.idle_timer.as_mut().reset(Instant::now() + self.idle_sample);
         }
         Ok(())

@@ -9,8 +9,9 @@ use tokio::io::AsyncWrite;
 
 /// A larger body is sent from where it lies; a smaller one is cheaper to copy.
 const COPIED_BODY_BYTES_MAX: usize = 8 << 10;
-/// The most buffer that a quiet connection keeps.
-const KEPT_BYTES_MAX: usize = 64 << 10;
+/// The most buffer that is kept from write to write, and the most that a quiet connection keeps.
+const BUSY_KEPT_BYTES_MAX: usize = 1 << 20;
+const QUIET_KEPT_BYTES_MAX: usize = 64 << 10;
 const SLICES_PER_WRITE: usize = 64;
 
 /// Frames waiting for the socket, gathered so that many leave in one system call.
@@ -53,6 +54,11 @@ impl Outbound {
         self.chunk_bytes += std::mem::take(&mut other.chunk_bytes);
     }
 
+    /// Gives back the memory of a burst. Doing so after each write would cost page faults in the next.
+    pub fn trim(&mut self) {
+        self.tail.shrink_to(QUIET_KEPT_BYTES_MAX);
+    }
+
     /// Ready once everything is written.
     pub fn poll_write(
         &mut self,
@@ -83,7 +89,7 @@ impl Outbound {
     fn advance(&mut self, mut written: usize) {
         if written == self.len() && self.chunks.is_empty() {
             self.tail.clear();
-            self.tail.shrink_to(KEPT_BYTES_MAX);
+            self.tail.shrink_to(BUSY_KEPT_BYTES_MAX);
             return;
         }
         self.close_tail();

@@ -122,3 +122,36 @@ async fn garbage_closes_the_connection() {
     peer.write_all(b"GET / HTTP/1.1\r\n").await.unwrap();
     assert!(matches!(Connection::new().drive(stream, NoService, IDLE).await, Closed::Protocol(_)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_callback_is_called_once_by_its_own_deadline() {
+    let ((near, _, _), undriven) = (pair(NoService, Echo::default()), Connection::new());
+    let (began, (results, mut ended)) = (Instant::now(), tokio::sync::mpsc::unbounded_channel());
+    let start = |end: &Connection, delay: i32, limit: u64| {
+        let results = results.clone();
+        end.start_then(Command::new(delay), began + Duration::from_millis(limit), move |result| {
+            results.send((began.elapsed().as_millis(), result.err())).unwrap();
+        });
+    };
+    for (delay, limit) in [(9000, 5000), (100, 300), (700, 500), (9000, 200), (9000, 2000)] {
+        start(&near, delay, limit);
+    }
+    start(&undriven, 0, 1000);
+    sleep(Duration::from_secs(3)).await;
+    near.close();
+    start(&near, 0, 5000);
+    drop(results);
+    let late = Some(CallError::TimedOut);
+    for expected in [
+        (100, None),
+        (200, late),
+        (500, late),
+        (1000, late),
+        (2000, late),
+        (3000, Some(CallError::Interrupted)),
+        (3000, Some(CallError::Closed)),
+    ] {
+        assert_eq!(ended.recv().await, Some(expected));
+    }
+    assert_eq!(ended.recv().await, None);
+}

@@ -18,6 +18,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use crate::consume::describe;
+use crate::output::escape;
 use crate::session::Globals;
 
 const LINE_BYTES_MAX: usize = 4 << 20;
@@ -92,6 +93,12 @@ enum Sender {
     Transactional(TransactionalProducer, Ending),
 }
 
+struct Body {
+    /// Where it is in standard input, from 1.
+    line: Option<u64>,
+    bytes: Vec<u8>,
+}
+
 enum Answer {
     Stored(Receipt),
     Reply(Received),
@@ -101,35 +108,45 @@ pub fn run(globals: &Globals, options: &Options) -> anyhow::Result<()> {
     globals.with_client(async |client| {
         let sender = Sender::start(client, globals, options).await?;
         let (failed, next_turn) = (Notify::new(), Cell::new(Instant::now()));
-        let send = async |body: anyhow::Result<Vec<u8>>| {
+        let send = async |body: anyhow::Result<Body>| {
             if let Some(rate) = options.rate {
                 let turn = next_turn.get().max(Instant::now());
                 next_turn.set(turn + Duration::from_secs(1) / rate.get());
                 sleep_until(turn).await;
             }
-            anyhow::Ok(sender.send(options.message(body?), globals.timeout).await?)
+            let Body { line, bytes } = body?;
+            let answer = sender.send(options.message(bytes), globals.timeout).await;
+            match line {
+                Some(line) => answer.with_context(|| format!("line {line}")),
+                None => Ok(answer?),
+            }
         };
         let in_flight = if options.order_key.is_some() { 1 } else { SENDS_IN_FLIGHT };
         let mut answers =
             pin!(bodies(options).take_until(failed.notified()).map(&send).buffered(in_flight));
         // After a failure nothing more is read, but what is on its way is still reported.
-        let mut result = Ok(());
+        let mut failure = None;
         while let Some(answer) = answers.next().await {
-            result = result.and(answer.and_then(|answer| print(globals, &answer)));
-            if result.is_err() {
+            if let Err(error) = answer.and_then(|answer| print(globals, &answer)) {
                 failed.notify_one();
+                if let Some(earlier) = failure.replace(error) {
+                    eprintln!("apogee: {}", escape(format!("{earlier:#}").as_bytes()));
+                }
             }
         }
-        result
+        failure.map_or(Ok(()), Err)
     })
 }
 
-fn bodies(options: &Options) -> impl Stream<Item = anyhow::Result<Vec<u8>>> {
+fn bodies(options: &Options) -> impl Stream<Item = anyhow::Result<Body>> {
     if let Some(body) = &options.body {
-        return stream::iter([Ok(body.as_encoded_bytes().to_vec())]).left_stream();
+        let bytes = body.as_encoded_bytes().to_vec();
+        return stream::iter([Ok(Body { line: None, bytes })]).left_stream();
     }
-    let lines = stream::try_unfold(BufReader::new(tokio::io::stdin()), |mut input| async {
+    let start = (BufReader::new(tokio::io::stdin()), 0);
+    let lines = stream::try_unfold(start, |(mut input, mut number)| async move {
         loop {
+            number += 1;
             let mut line = Vec::new();
             let mut limited = (&mut input).take(LINE_BYTES_MAX as u64 + 2);
             if limited.read_until(b'\n', &mut line).await.context("standard input")? == 0 {
@@ -138,9 +155,9 @@ fn bodies(options: &Options) -> impl Stream<Item = anyhow::Result<Vec<u8>>> {
             if line.pop_if(|last| *last == b'\n').is_some() {
                 line.pop_if(|last| *last == b'\r');
             }
-            ensure!(line.len() <= LINE_BYTES_MAX, "a line is over {LINE_BYTES_MAX} bytes");
+            ensure!(line.len() <= LINE_BYTES_MAX, "line {number} is over {LINE_BYTES_MAX} bytes");
             if !line.is_empty() {
-                return Ok(Some((line, input)));
+                return Ok(Some((Body { line: Some(number), bytes: line }, (input, number))));
             }
         }
     });

@@ -138,3 +138,16 @@ fn misuse_and_failure_have_their_own_exit_codes() {
         );
     }
 }
+
+#[test]
+fn each_line_that_fails_is_named() {
+    let output = Node::start().attempt("produce a.b", b"a\n\nb\n");
+    let errors = String::from_utf8(output.stderr).unwrap();
+    let lines: Vec<_> =
+        errors.lines().filter_map(|line| line.strip_prefix("apogee: line ")).collect();
+    assert!(
+        matches!(lines[..], [a, b] if a.starts_with("1: ") && b.starts_with("3: ")),
+        "{errors}"
+    );
+    assert_eq!(output.status.code(), Some(1));
+}

@@ -1,16 +1,19 @@
+mod unpacker;
+
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-use apogee_protocol::name::RETRY_PREFIX;
-use apogee_protocol::record::system_flag;
 use apogee_protocol::{OffsetId, Properties, Record, property};
 use bytes::Bytes;
 
+pub(crate) use unpacker::Unpacker;
+
 use crate::message::{REPLY_TYPE, TRACE_PARENT, is_system_property};
 use crate::namespace::Namespace;
-use crate::{Message, Queue, clock, compression, unique_key};
+use crate::{Message, Queue, clock, unique_key};
 
 pub(crate) const NO_HOST: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
@@ -20,20 +23,29 @@ pub(crate) const NO_HOST: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSP
 /// messages for long.
 #[derive(Clone)]
 pub struct Received {
-    inner: Arc<Inner>,
+    shipment: Arc<Shipment>,
+    index: u32,
     /// Apart from the rest, because it grows while a message is retried in place.
     pub(crate) retries: u32,
+    /// Apart too, so that one slow message does not keep the unpacked bodies of the others.
+    body: Bytes,
 }
 
-struct Inner {
+/// All but the bodies of messages that came together, in a few allocations for them all.
+struct Shipment {
     queue: Queue,
+    properties: String,
+    labels: Vec<Label>,
+}
+
+struct Label {
     offset: u64,
     /// Set if the message came through a retry topic.
     first_topic: Option<String>,
-    body: Bytes,
     /// The system flag of a body that could not be unpacked, or zero.
     packing: i32,
-    properties: Box<str>,
+    /// Its part of the shipment's.
+    properties: Range<usize>,
     flag: i32,
     born_time: i64,
     born_host: SocketAddr,
@@ -61,54 +73,25 @@ impl Received {
         queue: Queue,
         namespace: &Namespace,
     ) -> Self {
-        let (mut body, mut packing) = (frame.slice_ref(record.body), 0);
-        if record.system_flag & system_flag::COMPRESSED != 0 {
-            match compression::unpack(record.body, record.system_flag) {
-                Ok(unpacked) => body = unpacked.into(),
-                Err(error) => {
-                    let offset = record.queue_offset;
-                    tracing::warn!(%queue, offset, %error, "a body cannot be decompressed");
-                    packing =
-                        record.system_flag & (system_flag::COMPRESSED | system_flag::CODEC_MASK);
-                }
-            }
-        }
-        let is_retry = queue.topic().starts_with(RETRY_PREFIX);
-        let first_topic = is_retry.then(|| record.properties.get(property::RETRY_TOPIC)).flatten();
-        let inner = Inner {
-            queue,
-            offset: record.queue_offset,
-            first_topic: first_topic.map(|topic| namespace.strip(topic)),
-            body,
-            packing,
-            properties: record.properties.0.into(),
-            flag: record.flag,
-            born_time: record.born_time,
-            born_host: record.born_host,
-            store_time: record.store_time,
-            location: OffsetId {
-                store_host: record.store_host,
-                physical_offset: record.physical_offset,
-            },
-            offset_id: OnceLock::new(),
-        };
-        Self { inner: Arc::new(inner), retries: record.reconsume_times.try_into().unwrap_or(0) }
+        let mut unpacker = Unpacker::new(frame, queue, namespace, 1);
+        unpacker.add(record);
+        unpacker.finish().swap_remove(0)
     }
 
     /// The topic that the message was sent to, even if it comes as a retry.
     pub fn topic(&self) -> &str {
-        self.inner.first_topic.as_deref().unwrap_or(self.inner.queue.topic())
+        self.label().first_topic.as_deref().unwrap_or(self.shipment.queue.topic())
     }
 
     /// The body, decompressed.
     pub fn body(&self) -> &Bytes {
-        &self.inner.body
+        &self.body
     }
 
     /// Whether the body is still compressed, because it is damaged or would unpack to over 64 MiB.
     /// Such a message is delivered as it is, so that it is neither lost nor in the way.
     pub fn is_compressed(&self) -> bool {
-        self.inner.packing != 0
+        self.label().packing != 0
     }
 
     /// The id that the producer gave the message. It is the same on every delivery.
@@ -118,7 +101,7 @@ impl Received {
 
     /// The id that the broker gave this copy of the message: its address and place in the log.
     pub fn offset_id(&self) -> &str {
-        self.inner.offset_id.get_or_init(|| self.inner.location.to_string())
+        self.label().offset_id.get_or_init(|| self.label().location.to_string())
     }
 
     /// The tag.
@@ -153,17 +136,17 @@ impl Received {
 
     /// The number that the sender set with [`Message::flag`].
     pub fn flag(&self) -> i32 {
-        self.inner.flag
+        self.label().flag
     }
 
     /// The queue that the message was read from. For a retry, that may be a retry topic's.
     pub fn queue(&self) -> &Queue {
-        &self.inner.queue
+        &self.shipment.queue
     }
 
     /// The message's place in its queue.
     pub fn offset(&self) -> u64 {
-        self.inner.offset
+        self.label().offset
     }
 
     /// How often handling has failed before. A delivery repeated after a crash may not be counted.
@@ -173,17 +156,17 @@ impl Received {
 
     /// When the message was sent, by the producer's clock.
     pub fn sent_at(&self) -> SystemTime {
-        clock::time_of(self.inner.born_time)
+        clock::time_of(self.label().born_time)
     }
 
     /// The producer's address, as the broker saw it.
     pub fn sent_from(&self) -> SocketAddr {
-        self.inner.born_host
+        self.label().born_host
     }
 
     /// When the message was stored, by the broker's clock.
     pub fn stored_at(&self) -> SystemTime {
-        clock::time_of(self.inner.store_time)
+        clock::time_of(self.label().store_time)
     }
 
     /// Whether the sender waits for a [`Message::reply_to`] this message.
@@ -193,21 +176,25 @@ impl Received {
             && self.property(property::MESSAGE_TYPE) != Some(REPLY_TYPE)
     }
 
+    fn label(&self) -> &Label {
+        &self.shipment.labels[self.index as usize]
+    }
+
     pub(crate) fn all_properties(&self) -> Properties<'_> {
-        Properties(&self.inner.properties)
+        Properties(&self.shipment.properties[self.label().properties.clone()])
     }
 
     pub(crate) fn physical_offset(&self) -> u64 {
-        self.inner.location.physical_offset
+        self.label().location.physical_offset
     }
 
     pub(crate) fn packing(&self) -> i32 {
-        self.inner.packing
+        self.label().packing
     }
 
     /// What the message counts for against a consumer's buffer.
     pub(crate) fn bytes(&self) -> usize {
-        self.inner.body.len() + self.inner.properties.len()
+        self.body.len() + self.label().properties.len()
     }
 }
 
@@ -261,20 +248,21 @@ impl ReceivedBuilder {
             message.set(property::UNIQUE_KEY, unique_key::generate(time).as_str());
         }
         let queue = message.queue.take();
-        let inner = Inner {
-            queue: queue.unwrap_or_else(|| Queue::new(message.topic(), "broker-a", 0)),
+        let queue = queue.unwrap_or_else(|| Queue::new(message.topic(), "broker-a", 0));
+        let label = Label {
             offset,
             first_topic: None,
-            body: message.body().clone(),
             packing: 0,
             flag: message.flag,
-            properties: message.properties.into(),
+            properties: 0..message.properties.len(),
             born_time: time,
             born_host: NO_HOST,
             store_time: time,
             location: OffsetId { store_host: NO_HOST, physical_offset: offset },
             offset_id: OnceLock::new(),
         };
-        Received { inner: Arc::new(inner), retries }
+        let body = message.body().clone();
+        let shipment = Shipment { queue, properties: message.properties, labels: vec![label] };
+        Received { shipment: Arc::new(shipment), index: 0, retries, body }
     }
 }

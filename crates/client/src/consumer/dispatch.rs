@@ -47,11 +47,11 @@ struct Runner {
 
 impl Runner {
     async fn run(self) {
-        let (mut batch, mut is_new) = (Vec::new(), true);
-        while let Some(turn) = self.handler.turn(&self.lane.stop).await
+        let (mut batch, mut is_new, mut last_turn) = (Vec::new(), true, None);
+        while let Some(turn) = self.handler.turn(last_turn, &self.lane.stop).await
             && let Some(epoch) = self.take(&mut batch, std::mem::take(&mut is_new))
         {
-            self.handle(epoch, &mut batch, turn).await;
+            last_turn = self.handle(epoch, &mut batch, turn).await;
             batch.clear();
         }
     }
@@ -69,38 +69,41 @@ impl Runner {
         Some(state.window.epoch())
     }
 
-    /// Leaves messages unfinished only if the lane has been closed or reset.
+    /// Leaves messages unfinished only if the lane has been closed or reset. Returns the turn if it
+    /// still has it.
     async fn handle<'a>(
         &'a self,
         epoch: Epoch,
         batch: &mut Vec<Received>,
         mut turn: SemaphorePermit<'a>,
-    ) {
+    ) -> Option<SemaphorePermit<'a>> {
         let Self { group, lane, handler } = self;
         let settings = &group.settings;
         loop {
             // The process may have been frozen for longer than a lock lasts.
             if !lock::is_held(group, lane) {
-                return lane.close();
+                lane.close();
+                return None;
             }
             let Err(error) = handler.call(group, &lane.meter, batch).await else {
-                return lane.finish(epoch, batch);
+                lane.finish(epoch, batch);
+                return Some(turn);
             };
             drop(turn);
             lane.finish(epoch, &batch[..error.handled]);
             batch.drain(..error.handled);
             let retries_here = settings.orderly || settings.broadcast;
             if !retries_here || error.is_final || batch[0].retries >= settings.retry_limit() {
-                return Box::pin(self.give_away(epoch, batch, &error)).await;
+                Box::pin(self.give_away(epoch, batch, &error)).await;
+                return None;
             }
             if !lane.rest(settings.pause()).await {
-                return;
+                return None;
             }
-            let Some(next_turn) = handler.turn(&lane.stop).await else { return };
+            turn = handler.turn(None, &lane.stop).await?;
             if lane.state.lock().window.epoch() != epoch {
-                return;
+                return None;
             }
-            turn = next_turn;
             batch.iter_mut().for_each(|message| message.retries += 1);
         }
     }

@@ -10,7 +10,8 @@ use super::lane::{Lane, RETRY_INTERVAL};
 use super::window::{Epoch, Limits};
 use super::{Group, dispatch};
 use crate::raw::{Call, Failure};
-use crate::{Error, ErrorKind, Received, clock};
+use crate::received::Unpacker;
+use crate::{Error, ErrorKind, clock};
 
 /// Once decompression has added this much to a pull, the rest is left for the next one.
 const UNPACKED_GROWTH_MAX: usize = 1 << 20;
@@ -92,16 +93,14 @@ async fn pull(
     *replica = offsets.suggested_broker_id;
 
     let mut next = offsets.next_offset;
-    let mut messages = Vec::with_capacity(settings.pull_size as usize);
+    let expected = next.saturating_sub(offset).min(settings.pull_size.into()) as usize;
+    let mut unpacker = Unpacker::new(&pulled.body, queue.clone(), &client.namespace, expected);
     let (mut readable_end, mut unpacked_bytes) = (None, 0);
     for record in pulled.records() {
         match record {
             Ok(record) => {
                 readable_end = Some(record.queue_offset.saturating_add(1));
-                let message =
-                    Received::from_record(&record, &pulled.body, queue.clone(), &client.namespace);
-                unpacked_bytes += message.bytes();
-                messages.extend(group.wants(filter, &message).then_some(message));
+                unpacked_bytes += unpacker.add(&record);
                 if unpacked_bytes > pulled.body.len() + UNPACKED_GROWTH_MAX {
                     next = record.queue_offset.saturating_add(1);
                     break;
@@ -111,6 +110,8 @@ async fn pull(
             Err(error) => next = readable_end.ok_or_else(|| Error::of_read(error.into()))?,
         }
     }
+    let mut messages = unpacker.finish();
+    messages.retain(|message| group.wants(filter, message));
     lane.meter.note_pull(messages.len(), elapsed);
 
     // If old messages have only expired, those already pulled are still to be handled.

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, poll_immediate};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -96,10 +97,16 @@ impl Handler {
     }
 
     /// Waits until a handler may run. May give up once `stop` is cancelled.
-    pub async fn turn(&self, stop: &CancellationToken) -> Option<SemaphorePermit<'_>> {
+    pub async fn turn<'a>(
+        &'a self,
+        last: Option<SemaphorePermit<'a>>,
+        stop: &CancellationToken,
+    ) -> Option<SemaphorePermit<'a>> {
+        // While turns are free nobody waits for the last one, and keeping it is cheaper.
+        let kept = last.filter(|_| self.turns.available_permits() > 0);
         // Handlers that never wait would otherwise keep the thread for a whole backlog.
         tokio::task::coop::consume_budget().await;
-        match self.turns.try_acquire() {
+        match kept.map_or_else(|| self.turns.try_acquire(), Ok) {
             Ok(turn) => Some(turn),
             Err(_) => stop.run_until_cancelled(self.turns.acquire()).await?.ok(),
         }
@@ -124,8 +131,13 @@ impl Handler {
         );
         let observation = span.in_scope(|| Observation::begin(group, batch));
         let call = AssertUnwindSafe(async { (self.function)(batch).await }.instrument(span));
-        let deadline = observation.began + group.settings.handler_timeout;
-        let mut error = match timeout_at(deadline, call.catch_unwind()).await {
+        let mut call = pin!(call.catch_unwind());
+        // A handler that never waits needs no timer.
+        let result = match poll_immediate(&mut call).await {
+            Some(result) => Ok(result),
+            None => timeout_at(observation.began + group.settings.handler_timeout, call).await,
+        };
+        let mut error = match result {
             Ok(Ok(Ok(()))) => {
                 observation.end(group, meter, batch, Outcome::Succeeded, batch.len());
                 return Ok(());

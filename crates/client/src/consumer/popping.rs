@@ -133,7 +133,7 @@ impl Job {
         let Self { group, lane, handler } = self;
         let settings = &group.settings;
         while !leases.is_empty() {
-            let turn = self.renewing(leases, handler.turn(&lane.stop)).await;
+            let turn = self.renewing(leases, handler.turn(None, &lane.stop)).await;
             if leases.iter().any(|lease| lease.expires <= Instant::now()) {
                 leases.clear();
                 break;

@@ -109,7 +109,7 @@ impl Group {
     /// Runs the handler on a message that an operator chose. No offset moves, and nothing is retried.
     pub async fn consume_directly(self: Arc<Self>, message: Received) -> Option<Value> {
         let handler = self.handler.as_ref()?;
-        let (_turn, began) = (handler.turn(&self.stop).await?, Instant::now());
+        let (_turn, began) = (handler.turn(None, &self.stop).await?, Instant::now());
         let error = handler.call(&self, &Meter::default(), &[message]).await.err();
         let result = match error.as_ref().map(|error| error.outcome) {
             None => "CR_SUCCESS",

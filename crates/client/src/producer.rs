@@ -3,6 +3,7 @@ mod choice;
 mod flight;
 mod parcel;
 mod receipt;
+mod sender;
 mod transaction;
 
 use std::fmt;
@@ -16,12 +17,12 @@ use apogee_protocol::header::RecallRequest;
 use apogee_protocol::{Command, property};
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 
 pub use builder::ProducerBuilder;
-pub(crate) use flight::Sender;
+use flight::{Landing, Unwatched};
 pub use receipt::{RecallHandle, Receipt};
+pub(crate) use sender::Sender;
 pub(crate) use transaction::Checker;
 pub use transaction::{Decision, Transaction, TransactionalProducer};
 
@@ -73,7 +74,7 @@ impl Producer {
     ///
     /// If this future is dropped, the message may or may not be stored.
     pub async fn send(&self, message: Message) -> Result<Receipt, Error> {
-        self.sender.launch(vec![message]).await?.land().await.map(only)
+        self.sender.launch(vec![message], Unwatched::GiveUp).await?.await.map(only)
     }
 
     /// Waits for room, puts the message on its way, and returns its result as a second future.
@@ -97,7 +98,7 @@ impl Producer {
     /// # }
     /// ```
     pub async fn enqueue(&self, message: Message) -> Result<PendingSend, Error> {
-        Ok(PendingSend(tokio::spawn(self.sender.launch(vec![message]).await?.land())))
+        self.sender.launch(vec![message], Unwatched::Retry).await.map(PendingSend)
     }
 
     /// Sends messages of one topic in one request, to consecutive offsets of one queue.
@@ -108,7 +109,7 @@ impl Producer {
         &self,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<Receipt>, Error> {
-        self.sender.launch(messages.into_iter().collect()).await?.land().await
+        self.sender.launch(messages.into_iter().collect(), Unwatched::GiveUp).await?.await
     }
 
     /// Sends a message and asks for no confirmation. Nothing tells you if it is lost.
@@ -230,13 +231,12 @@ impl Drop for Expectation<'_> {
 /// The result of [`Producer::enqueue`]. Dropping it does not stop the send.
 #[derive(Debug)]
 #[must_use = "a send can fail, and only this says so"]
-pub struct PendingSend(JoinHandle<Result<Vec<Receipt>, Error>>);
+pub struct PendingSend(Landing);
 
 impl Future for PendingSend {
     type Output = Result<Receipt, Error>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
-        let ended = |_| Error::new(ErrorKind::OutcomeUnknown, "the runtime ended during the send");
-        Pin::new(&mut self.0).poll(context).map(|result| result.map_err(ended)?.map(only))
+        Pin::new(&mut self.0).poll(context).map_ok(only)
     }
 }

@@ -42,7 +42,11 @@ impl Parcel {
                 _ => {}
             }
         }
-        for message in messages.iter_mut().filter(|message| message.id().is_none()) {
+        for (index, message) in messages.iter_mut().enumerate() {
+            let has_key = if index == 0 { parcel.has_known_key } else { message.id().is_some() };
+            if has_key {
+                continue;
+            }
             let key = unique_key::generate(parcel.born_time);
             property::push(&mut message.properties, property::UNIQUE_KEY, key.as_str());
         }
@@ -136,13 +140,17 @@ impl Parcel {
         let queue = queue.with_wire_id(response.queue_id);
         let recall_handle = response.recall_handle.and_then(|text| text.parse().ok());
         let mut offset_ids = response.offset_ids.split(',');
-        let receipt = |(index, message): (usize, &Message)| Receipt {
-            id: message.id().unwrap_or_default().into(),
-            offset_id: offset_ids.next().unwrap_or_default().into(),
-            queue: queue.clone(),
-            offset: response.queue_offset.saturating_add(index as u64),
-            recall_handle: recall_handle.clone().map(|handle| Box::new(RecallHandle(handle))),
-        };
-        self.messages.iter().enumerate().map(receipt).collect()
+        let mut receipts = Vec::with_capacity(self.messages.len());
+        for (message, index) in self.messages.iter().zip(0..) {
+            let id = message.id().unwrap_or_default();
+            receipts.push(Receipt {
+                ids: [id, offset_ids.next().unwrap_or_default()].concat(),
+                id_bytes: id.len(),
+                queue: queue.clone(),
+                offset: response.queue_offset.saturating_add(index),
+                recall_handle: recall_handle.clone().map(|handle| Box::new(RecallHandle(handle))),
+            });
+        }
+        receipts
     }
 }

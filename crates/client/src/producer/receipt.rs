@@ -4,10 +4,11 @@ use std::str::FromStr;
 use crate::{Error, Queue};
 
 /// A broker's confirmation that it has stored a message.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Receipt {
-    pub(super) id: Box<str>,
-    pub(super) offset_id: Box<str>,
+    /// The id and then the offset id, in one allocation.
+    pub(super) ids: String,
+    pub(super) id_bytes: usize,
     pub(super) queue: Queue,
     pub(super) offset: u64,
     pub(super) recall_handle: Option<Box<RecallHandle>>,
@@ -16,12 +17,12 @@ pub struct Receipt {
 impl Receipt {
     /// The message's unique key, which consumers see as [`Received::id`](crate::Received::id).
     pub fn id(&self) -> &str {
-        &self.id
+        &self.ids[..self.id_bytes]
     }
 
     /// The id that the broker gave the message: its address and the place in its log.
     pub fn offset_id(&self) -> &str {
-        &self.offset_id
+        &self.ids[self.id_bytes..]
     }
 
     /// The queue that the message is, or will be, in.
@@ -38,6 +39,17 @@ impl Receipt {
     /// For [`Producer::recall`](crate::Producer::recall), if the message waits for a time.
     pub fn recall_handle(&self) -> Option<&RecallHandle> {
         self.recall_handle.as_deref()
+    }
+}
+
+impl fmt::Debug for Receipt {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Receipt")
+            .field("id", &self.id())
+            .field("queue", &self.queue)
+            .field("offset", &self.offset)
+            .finish_non_exhaustive()
     }
 }
 

@@ -133,6 +133,19 @@ impl Link {
         Call { link: self.clone(), code, pending, decode }
     }
 
+    /// Like [`Connection::start_then`]. `then` is given the response, whatever the code.
+    pub(crate) fn start_then(
+        &self,
+        request: Command,
+        deadline: Instant,
+        then: impl FnOnce(&Self, Result<Command, Failure>) + Send + 'static,
+    ) {
+        let (link, code) = (self.clone(), request.code);
+        self.0.connection.start_then(self.intercepted(request), deadline, move |response| {
+            then(&link, link.received(code, response));
+        });
+    }
+
     /// Queues a request that gets no response.
     pub fn oneway(&self, request: Command) -> Result<(), Failure> {
         self.0.connection.oneway(self.intercepted(request)).map_err(|error| self.explain(error))
@@ -143,6 +156,18 @@ impl Link {
             interceptor.request(&self.0.address, &mut request);
         }
         request
+    }
+
+    fn received(
+        &self,
+        request_code: i32,
+        response: Result<Command, CallError>,
+    ) -> Result<Command, Failure> {
+        let response = response.map_err(|error| self.explain(error))?;
+        if let Some(interceptor) = self.0.interceptor.get() {
+            interceptor.response(self.address(), request_code, &response);
+        }
+        Ok(response)
     }
 
     fn unreachable(&self, reason: Arc<io::Error>) -> Failure {
@@ -199,10 +224,6 @@ impl<T> Future for Call<T> {
             Ok(pending) => ready!(Pin::new(pending).poll(context)),
             Err(error) => Err(*error),
         };
-        let response = response.map_err(|error| self.link.explain(error))?;
-        if let Some(interceptor) = self.link.0.interceptor.get() {
-            interceptor.response(self.link.address(), self.code, &response);
-        }
-        Poll::Ready((self.decode)(response))
+        Poll::Ready(self.link.received(self.code, response).and_then(self.decode))
     }
 }

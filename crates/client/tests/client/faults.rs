@@ -1,16 +1,14 @@
 //! Servers that fail in ways that a real one cannot be made to.
 
+mod consuming;
+
 use std::io::{BufRead, BufReader, Write};
 use std::sync::Arc;
 
-use apogee_client::offsets::MemoryStore;
-use apogee_client::{Client, ClientBuilder, ErrorKind, Filter, Message, Position, Queue};
-use apogee_protocol::body::{MessageQueue, OffsetTable};
+use apogee_client::{Client, ClientBuilder, ErrorKind, Message, Queue};
 use apogee_protocol::code::{request, response};
-use apogee_protocol::header::{
-    OffsetResponse, PullRequest, PullResponse, ResetOffsetRequest, SendRequest, SendResponse,
-};
-use apogee_protocol::{Command, Properties, Record, body_crc};
+use apogee_protocol::header::{OffsetResponse, SendRequest, SendResponse};
+use apogee_protocol::{Command, Properties};
 use apogee_remoting::{Connection, Reply, Service};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -165,44 +163,6 @@ async fn a_message_in_doubt_stays_so_when_it_is_refused_later() {
 }
 
 #[tokio::test]
-async fn a_queue_that_lost_its_tail_is_read_again_from_the_first_unfinished_message() {
-    let host = "127.0.0.1:1".parse().unwrap();
-    let mut records = Vec::new();
-    for queue_offset in 0..10 {
-        #[rustfmt::skip]
-        let record = Record {
-            topic: "t", queue_id: 0, queue_offset, physical_offset: queue_offset, flag: 0,
-            system_flag: 0, born_time: 0, born_host: host, store_time: 0, store_host: host,
-            reconsume_times: 0, prepared_offset: 0, body_crc: body_crc(b"x"), body: b"x",
-            properties: Properties(""),
-        };
-        record.encode(&mut records);
-    }
-    let fake = Fake::start(broker(None)).await;
-    let (requests, otherwise) = (fake.requests.clone(), broker(None));
-    fake.behave(Arc::new(move |request| {
-        let pulls = requests.lock().iter().filter(|seen| seen.code == request::PULL).count();
-        let ending_at =
-            |end| PullResponse { next_offset: end, max_offset: end, ..Default::default() };
-        match (request.code, pulls) {
-            (request::PULL, 0) => {
-                Some(Command::success().with_header(&ending_at(10)).with_body(records.clone()))
-            }
-            (request::PULL, 1) => {
-                Some(Command::new(response::PULL_OFFSET_MOVED).with_header(&ending_at(8)))
-            }
-            _ => otherwise(request),
-        }
-    }));
-    let client = Fake::start(routes_to(&[&fake])).await.client().await;
-    let builder = client.push_consumer("g").subscribe("t", Filter::all()).broadcast();
-    let builder = builder.offset_store(MemoryStore::default()).start_from(Position::Earliest);
-    let _consumer = builder.start(|_| std::future::pending()).await.unwrap();
-    let offset = |pull: &Command| pull.header::<PullRequest>().unwrap().queue_offset;
-    until(vec![0, 10, 0], async || fake.seen(request::PULL).iter().map(offset).collect()).await;
-}
-
-#[tokio::test]
 async fn a_failure_refreshes_the_route_and_finds_the_new_master() {
     let (old, new) = (Fake::start(broker(Some(0))).await, Fake::start(broker(Some(0))).await);
     let name_server = Fake::start(routes_to(&[&old])).await;
@@ -234,6 +194,31 @@ async fn sends_wait_for_room_while_a_broker_is_silent() {
 }
 
 #[tokio::test]
+async fn an_enqueued_send_is_retried_with_nobody_waiting_and_a_close_waits_for_it() {
+    let fake = Fake::start(broker(Some(response::SYSTEM_BUSY))).await;
+    let client = Fake::start(routes_to(&[&fake])).await.client().await;
+    let producer = client.producer().timeout(PATIENCE).start().await.unwrap();
+    drop(producer.enqueue(message()).await.unwrap());
+    let _never_polled = producer.enqueue(message()).await.unwrap();
+    client.close().await.unwrap();
+    assert_eq!(fake.sent_keys().len(), 6);
+}
+
+#[tokio::test]
+async fn a_send_that_is_given_up_is_not_retried() {
+    let fake = Fake::start(broker(None)).await;
+    let client = Fake::start(routes_to(&[&fake])).await.client().await;
+    let producer = client.producer().timeout(PATIENCE).start().await.unwrap();
+    tokio::select! {
+        result = producer.send(message()) => panic!("{result:?}"),
+        () = until(1, async || fake.sent_keys().len()) => {}
+    }
+    fake.connections.lock().iter().for_each(Connection::close);
+    producer.flush().await;
+    assert_eq!(fake.sent_keys().len(), 1);
+}
+
+#[tokio::test]
 async fn an_address_server_lists_name_servers_of_which_one_is_silent() {
     let (fake, silent) =
         (Fake::start(broker(Some(0))).await, Fake::start(Arc::new(|_| None)).await);
@@ -252,26 +237,6 @@ async fn an_address_server_lists_name_servers_of_which_one_is_silent() {
     assert_eq!(server.join().unwrap()[0], "GET /nsaddr-east?nofix=1 HTTP/1.1");
     assert_eq!(client.id(), "127.0.0.1@one@east");
     assert_eq!(client.queues("t").await.unwrap(), [Queue::new("t", "b0", 0)]);
-}
-
-#[tokio::test]
-async fn a_reset_moves_a_queue_and_a_stalled_pull_gets_a_new_connection() {
-    let fake = Fake::start(broker(None)).await;
-    let client = Fake::start(routes_to(&[&fake])).await.client().await;
-    let builder = client.push_consumer("g").subscribe("t", Filter::all()).broadcast();
-    let builder = builder.offset_store(MemoryStore::default()).start_from(Position::Earliest);
-    let _consumer = builder.long_poll(MOMENT).start(Seen::default().handler()).await.unwrap();
-    let offset_of = |pull: &Command| pull.header::<PullRequest>().unwrap().queue_offset;
-    let pulls = async || fake.seen(request::PULL).iter().map(offset_of).collect::<Vec<_>>();
-    until(vec![0], pulls).await;
-
-    let queue = MessageQueue { topic: "t".into(), broker_name: "b0".into(), queue_id: 0 };
-    let reset = Command::new(request::RESET_CLIENT_OFFSET)
-        .with_header(&ResetOffsetRequest { topic: "t", group: "g", ..Default::default() })
-        .with_json(&OffsetTable { offset_table: [(queue, 7)].into_iter().collect() });
-    fake.connections.lock()[0].oneway(reset).unwrap();
-    until(vec![0, 7, 7], pulls).await;
-    assert_eq!(fake.connections.lock().len(), 2);
 }
 
 #[tokio::test]

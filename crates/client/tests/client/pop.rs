@@ -1,9 +1,10 @@
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use apogee_client::admin::{RequestMode, Topic};
 use apogee_client::{
     ConsumerBuilder, Filter, Leased, Message, PopConsumer, PopConsumerBuilder, Position,
-    PushConsumer,
+    PushConsumer, Queue,
 };
 use tokio::time::sleep;
 
@@ -105,6 +106,25 @@ async fn push_consumers_in_pop_mode_share_one_queue() {
     for member in members {
         member.drain().await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn members_that_share_with_one_other_give_each_queue_two_readers() {
+    let (fixture, seen) = (Fixture::new(3).await, Seen::default());
+    let (admin, mode) = (fixture.client.admin(), RequestMode::PopSharing(1));
+    admin.set_request_mode(&fixture.topic, &fixture.group, mode).await.unwrap();
+    let mut members = Vec::new();
+    for _ in 0..3 {
+        let builder = fixture.push(&fixture.another_client().await).assigned_by_broker();
+        let builder = builder.long_poll(SECOND).rebalance_interval(4 * MOMENT);
+        members.push(builder.start(seen.handler()).await.unwrap());
+    }
+    let share = |member: &PushConsumer| member.assignment().iter().map(Queue::id).collect();
+    let shares = async || members.iter().map(share).collect::<BTreeSet<Vec<_>>>();
+    until([vec![0, 1], vec![0, 2], vec![1, 2]].into(), shares).await;
+    fixture.send(0..30).await;
+    seen.wait_for(0..30).await;
+    assert_eq!(seen.all().len(), 30);
 }
 
 #[tokio::test]

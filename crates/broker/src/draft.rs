@@ -5,7 +5,6 @@ use apogee_store::Millis;
 
 use crate::{Refusal, Settings};
 
-const DELAY_DAYS_MAX: Millis = 400;
 /// Leaves room for what timers, checks and retries add to a message.
 const PROPERTY_BYTES_MAX: usize = property::BYTES_MAX - 512;
 
@@ -191,8 +190,8 @@ impl Delay {
     #[inline]
     pub fn check(self, now: Millis, settings: &Settings) -> Result<(), Refusal> {
         match self.due(now, settings) {
-            Some(due) if due - now > DELAY_DAYS_MAX * 86_400_000 => {
-                Err(Refusal::DelayTooLong { days: DELAY_DAYS_MAX })
+            Some(due) if due - now > settings.delay_max && !matches!(self, Self::Level(_)) => {
+                Err(Refusal::DelayTooLong { limit: settings.delay_max })
             }
             _ => Ok(()),
         }

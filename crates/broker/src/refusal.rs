@@ -20,8 +20,8 @@ pub enum Refusal {
     IllegalMessage(String),
     #[error("the body has {bytes} bytes; it must have 1 to {limit}")]
     BodySize { bytes: usize, limit: usize },
-    #[error("the delay is over the limit of {days} days")]
-    DelayTooLong { days: i64 },
+    #[error("the delay is over the limit of {} seconds", limit / 1000)]
+    DelayTooLong { limit: apogee_store::Millis },
     #[error("the filter is invalid: {0}")]
     Filter(#[from] FilterError),
     #[error("no heartbeat has subscribed this group to the topic")]

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use apogee_store::Millis;
 
@@ -11,10 +12,16 @@ pub struct Settings {
     pub cluster: String,
     pub broker_name: String,
     pub auto_create_topics: bool,
+    /// The most queues that a first send can give its topic.
+    pub auto_create_queues: u32,
     pub auto_create_groups: bool,
     pub body_bytes_max: usize,
     /// The delay of level 1, 2, and so on.
     pub delay_levels: Vec<Millis>,
+    /// How far ahead a delivery time may be.
+    pub delay_max: Millis,
+    /// The longest that a pull or a pop is held. It is less than a connection may be idle.
+    pub hold_max: Duration,
     /// How long a half message waits for its first check.
     pub transaction_timeout: Millis,
     pub transaction_check_interval: Millis,
@@ -31,9 +38,12 @@ impl Default for Settings {
             cluster: "DefaultCluster".into(),
             broker_name: "broker-a".into(),
             auto_create_topics: true,
+            auto_create_queues: 8,
             auto_create_groups: true,
             body_bytes_max: 4 << 20,
             delay_levels: seconds.into_iter().chain(minutes).collect(),
+            delay_max: 400 * 24 * 60 * MINUTE,
+            hold_max: Duration::from_secs(100),
             transaction_timeout: 6 * SECOND,
             transaction_check_interval: 30 * SECOND,
             transaction_check_limit: 15,

@@ -93,9 +93,10 @@ impl Broker {
             (broker_name, TopicSettings::with_queues(1)),
         ];
         if self.settings.auto_create_topics {
+            let queues = self.settings.auto_create_queues;
             topics.push((
                 name::TEMPLATE_TOPIC.to_owned(),
-                TopicSettings::new(8, 8, INHERIT | READ | WRITE),
+                TopicSettings::new(queues, queues, INHERIT | READ | WRITE),
             ));
         }
         for (topic, settings) in topics {

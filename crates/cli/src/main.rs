@@ -1,6 +1,7 @@
 //! The `apogee` command.
 
 mod bench;
+mod config;
 mod consume;
 mod message;
 mod output;
@@ -32,6 +33,9 @@ struct Arguments {
 enum Command {
     /// Run a node: a name server and a broker.
     Serve(serve::Options),
+    /// Check a node's settings.
+    #[command(subcommand)]
+    Config(config::Command),
     /// Send a message, or one for each line of standard input.
     Produce(produce::Options),
     /// Print a topic's messages as they come.
@@ -62,6 +66,7 @@ fn main() -> ExitCode {
 fn run(arguments: Arguments) -> anyhow::Result<()> {
     match arguments.command {
         Command::Serve(options) => serve::run(&options),
+        Command::Config(command) => config::run(arguments.globals.output, &command),
         Command::Produce(options) => produce::run(&arguments.globals, &options),
         Command::Consume(options) => consume::run(&arguments.globals, &options),
         Command::Topic(command) => topic::run(&arguments.globals, &command),

@@ -1,10 +1,13 @@
 //! What the commands that talk to a cluster have in common.
 
+mod security;
+
 use std::io;
 use std::time::Duration;
 
-use apogee_client::Client;
+use apogee_client::{Client, ClientBuilder};
 use clap::Args;
+pub use security::{Security, read_secret};
 
 use crate::output::{Format, Log};
 
@@ -20,6 +23,8 @@ pub struct Globals {
     /// How long to wait for a server's answer, or for the reply to a request.
     #[arg(long, global = true, value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
     pub timeout: Duration,
+    #[command(flatten)]
+    pub security: Security,
 }
 
 impl Globals {
@@ -34,17 +39,14 @@ impl Globals {
         &self,
         command: impl AsyncFnOnce(&Client) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        tracing_subscriber::fmt()
-            .with_max_level(tracing::Level::WARN)
-            .with_ansi(false)
-            .with_target(false)
-            .without_time()
-            .with_writer(|| Log)
-            .init();
+        log_warnings();
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let result = runtime.block_on(async {
             let client = Client::builder(self.name_servers()).request_timeout(self.timeout);
+            let client =
+                self.security.credentials()?.into_iter().fold(client, ClientBuilder::credentials);
+            let client = self.security.tls()?.into_iter().fold(client, ClientBuilder::tls);
             let client = client.connect().await?;
             let result = command(&client).await;
             let closed = client.close().await;
@@ -54,6 +56,16 @@ impl Globals {
         runtime.shutdown_background();
         result
     }
+}
+
+pub fn log_warnings() {
+    tracing_subscriber::fmt()
+        .with_max_level(tracing::Level::WARN)
+        .with_ansi(false)
+        .with_target(false)
+        .without_time()
+        .with_writer(|| Log)
+        .init();
 }
 
 /// Whether the reader of our output has had enough, as `head` does.

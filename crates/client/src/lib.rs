@@ -57,6 +57,7 @@ mod received;
 mod security;
 mod trace;
 mod unique_key;
+pub mod users;
 
 pub use client::{Client, ClientBuilder};
 pub use compression::Compression;

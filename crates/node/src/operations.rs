@@ -15,8 +15,3 @@ pub use offsets::ResetTo;
 pub use pop::Popped;
 pub use produce::Outcome;
 pub use pull::{Pull, Pulled, Selection};
-
-use std::time::Duration;
-
-/// The longest that a pull or a pop is held, which is less than a connection may be idle.
-const HOLD_MAX: Duration = Duration::from_secs(100);

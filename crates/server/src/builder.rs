@@ -12,6 +12,8 @@ use crate::{Error, Server};
 
 /// With the largest properties, a message this big still fits a frame.
 const MESSAGE_BYTES_LIMIT: usize = 8 << 20;
+/// Less than a connection may be idle.
+const HOLD_LIMIT: Duration = Duration::from_secs(100);
 const NAME_BYTES_MAX: usize = 100;
 const DURATION_MAX: Duration = Duration::from_secs(400 * 86_400);
 
@@ -183,6 +185,13 @@ impl Builder {
         self
     }
 
+    /// The most queues that such a topic gets; a producer may ask for fewer. The default is 8.
+    /// It counts at the first start, when it goes into the template topic `TBW102`.
+    pub fn auto_create_queues(mut self, queues: u32) -> Self {
+        self.node.broker.auto_create_queues = queues;
+        self
+    }
+
     /// Whether a first consumer creates its group. The default is true.
     pub fn auto_create_groups(mut self, enabled: bool) -> Self {
         self.node.broker.auto_create_groups = enabled;
@@ -192,6 +201,18 @@ impl Builder {
     /// The delay of level 1, 2, and so on. The default is RocketMQ's 18, from 1 s to 2 h.
     pub fn delay_levels(mut self, levels: impl IntoIterator<Item = Duration>) -> Self {
         self.node.broker.delay_levels = levels.into_iter().map(millis).collect();
+        self
+    }
+
+    /// How far ahead a message's delivery time may be. The default, and the most, is 400 days.
+    pub fn max_delay(mut self, delay: Duration) -> Self {
+        self.node.broker.delay_max = millis(delay);
+        self
+    }
+
+    /// The longest that a pull or a pop waits for a message. The default, and the most, is 100 s.
+    pub fn max_poll_time(mut self, time: Duration) -> Self {
+        self.node.broker.hold_max = time;
         self
     }
 
@@ -260,6 +281,7 @@ impl Builder {
                 ),
             )?;
         }
+        self.advertise.as_deref().map(split_advertised).transpose()?;
         require(
             !matches!(self.broker_port, 1 | 2),
             "the broker port needs a port two below it for the VIP channel",
@@ -289,11 +311,26 @@ impl Builder {
             !broker.delay_levels.is_empty() && broker.delay_levels.iter().all(is_sane),
             "there must be at least one delay level, and each must be from 1 ms to 400 days",
         )?;
+        require(is_sane(&broker.delay_max), "the longest delay must be from 1 ms to 400 days")?;
+        require(
+            (Duration::from_millis(1)..=HOLD_LIMIT).contains(&broker.hold_max),
+            "the longest poll time must be from 1 ms to 100 s",
+        )?;
+        require(
+            (1..=4096).contains(&broker.auto_create_queues),
+            "a topic that a send creates must have from 1 to 4096 queues",
+        )?;
         require(
             [broker.transaction_timeout, broker.transaction_check_interval].iter().all(is_sane),
             "the transaction timeout and check interval must be from 1 ms to 400 days",
         )
     }
+}
+
+pub(crate) fn split_advertised(address: &str) -> Result<(String, Option<u16>), Error> {
+    split_address(address).ok_or_else(|| {
+        Error::settings(format!("the advertised address {address:?} is not HOST or HOST:PORT"))
+    })
 }
 
 /// Splits `HOST` or `HOST:PORT`. An IPv6 host comes back without brackets.

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::builder::split_address;
+use crate::builder::split_advertised;
 use crate::listen::{Connections, Ends, Opener, Port};
 use crate::tls::Tls;
 use crate::{Builder, Error, Role, guard};
@@ -198,10 +198,7 @@ impl Advertised {
         let Some(setting) = setting else {
             return Ok(Self { text: bound.to_string(), ip: None, port: bound.port() });
         };
-        let invalid = || {
-            Error::settings(format!("the advertised address {setting:?} is not HOST or HOST:PORT"))
-        };
-        let (host, port) = split_address(setting).ok_or_else(invalid)?;
+        let (host, port) = split_advertised(setting)?;
         let port = port.unwrap_or(bound.port());
         let text =
             if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };

@@ -79,7 +79,7 @@ impl TlsSettings {
         }
         if self.client_authority.is_some() && self.mode != TlsMode::Require {
             tracing::warn!(
-                "a client without a certificate can still come in without TLS; pass --tls require"
+                "a client without a certificate can still come in without TLS; pass --tls-mode require"
             );
         }
         self.read_files().map_err(|cause| Error::settings(format!("cannot set up TLS: {cause}")))

@@ -7,7 +7,6 @@ use apogee_protocol::{OffsetId, Record};
 use apogee_store::{Millis, Patience, Position, QueueKey, ReadError, Store};
 use tokio::time::Instant;
 
-use super::HOLD_MAX;
 use super::scan::{Budget, Stretch, scan};
 use crate::clock::wait_of;
 use crate::reading::{OwnedMessage, record};
@@ -51,7 +50,7 @@ impl Node {
         filter: &Filter,
         hold: Duration,
     ) -> Result<Popped, Error> {
-        let deadline = Instant::now() + hold.min(HOLD_MAX);
+        let deadline = Instant::now() + hold.min(self.settings().hold_max);
         let last_attempt = deadline.max(Instant::now() + EFFORT_MIN);
         loop {
             let PopPlan { offers, backlog, .. } = self.await_offers(pop, deadline).await?;
@@ -95,7 +94,11 @@ impl Node {
 
     /// Whether a pop would find something, waiting up to `hold` for that. It takes nothing.
     pub async fn await_message(&self, pop: &Pop, hold: Duration) -> Result<bool, Error> {
-        Ok(!self.await_offers(pop, Instant::now() + hold.min(HOLD_MAX)).await?.offers.is_empty())
+        Ok(!self
+            .await_offers(pop, Instant::now() + hold.min(self.settings().hold_max))
+            .await?
+            .offers
+            .is_empty())
     }
 
     /// Ends the leases in turn, up to the first that is refused.

@@ -5,7 +5,6 @@ use apogee_broker::{PullPlan, PullStatus};
 use apogee_filter::Filter;
 use tokio::time::Instant;
 
-use super::HOLD_MAX;
 use super::scan::{Budget, Stretch, scan};
 use crate::reading::record;
 use crate::{Caller, Error, Node};
@@ -38,7 +37,7 @@ pub struct Pulled {
 impl Node {
     /// Never waits for a write: it reads only what is committed, and its offset is logged later.
     pub async fn pull(&self, caller: &Caller, mut pull: Pull<'_>) -> Result<Pulled, Error> {
-        let deadline = Instant::now() + pull.hold.min(HOLD_MAX);
+        let deadline = Instant::now() + pull.hold.min(self.settings().hold_max);
         let (first_offset, mut was_held) = (pull.offset, false);
         loop {
             let (mut plan, filter, wait, deliveries) = self.with_core(|core, now| {

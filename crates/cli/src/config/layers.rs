@@ -1,0 +1,216 @@
+//! Which source has the last word on each setting, and where to point when one is wrong.
+
+use std::env::{self, VarError};
+use std::error::Error as _;
+use std::fmt;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use anyhow::{anyhow, bail};
+use apogee_remoting::read_small_file;
+use apogee_server::Builder;
+use clap::{Arg, CommandFactory, Parser};
+use tracing::subscriber::{NoSubscriber, with_default};
+
+use super::settings::SECRET;
+use super::{Settings, broker_conf, closest, toml_file};
+
+pub fn definitions() -> &'static [Arg] {
+    static ALL: LazyLock<Vec<Arg>> =
+        LazyLock::new(|| Settings::command().get_arguments().cloned().collect());
+    &ALL
+}
+
+pub fn keys() -> impl Iterator<Item = &'static str> {
+    definitions().iter().filter_map(Arg::get_long)
+}
+
+fn definition(key: &str) -> Option<&'static Arg> {
+    definitions().iter().find(|setting| setting.get_long() == Some(key))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Flag,
+    Variable(String),
+    /// The file's name and the line, and the key if that is not the setting's own.
+    File(String),
+    Default,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Flag => "flag",
+            Self::Variable(place) | Self::File(place) => place,
+            Self::Default => "default",
+        })
+    }
+}
+
+/// What one source says of one setting.
+#[derive(Clone)]
+pub struct Entry {
+    pub key: &'static str,
+    pub value: String,
+    pub origin: Origin,
+}
+
+impl Entry {
+    pub fn is_secret(&self) -> bool {
+        definition(self.key).and_then(Arg::get_value_names).is_some_and(|names| names == [SECRET])
+    }
+
+    /// A secret and the file that holds it are one setting.
+    fn subject(&self) -> &'static str {
+        self.key.strip_suffix("-file").unwrap_or(self.key)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        let Err(error) = parse([self]) else { return Ok(()) };
+        let choices = definition(self.key).map(Arg::get_possible_values).unwrap_or_default();
+        let choices: Vec<_> = choices
+            .iter()
+            .filter(|choice| !choice.is_hide_set())
+            .map(|choice| choice.get_name())
+            .collect();
+        let cause = match error.source() {
+            _ if !choices.is_empty() => format!("use one of {}", choices.join(", ")),
+            Some(cause) => cause.to_string(),
+            None => error.kind().to_string(),
+        };
+        bail!("{}: {:?} is no value for {}: {cause}", self.origin, self.value, self.key)
+    }
+}
+
+fn parse<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Result<Settings, clap::Error> {
+    let given = entries.into_iter().filter(|entry| entry.origin != Origin::Default);
+    Settings::try_parse_from(given.map(|entry| format!("--{}={}", entry.key, entry.value)))
+}
+
+pub struct Configuration {
+    pub settings: Settings,
+    entries: Vec<Entry>,
+    warnings: Vec<String>,
+}
+
+impl Configuration {
+    pub fn gather(flags: Vec<Entry>, file: Option<&Path>) -> anyhow::Result<Self> {
+        let (mut entries, mut warnings) = (Vec::new(), Vec::new());
+        add_layer(&mut entries, flags)?;
+        add_layer(&mut entries, environment(&mut warnings)?)?;
+        if let Some(path) = file {
+            let bytes = read_small_file(path)?;
+            let layer = match path
+                .extension()
+                .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+            {
+                true => toml_file::read(path, &bytes)?,
+                false => broker_conf::read(path, &bytes, &entries, &mut warnings)?,
+            };
+            add_layer(&mut entries, layer)?;
+        }
+        add_layer(&mut entries, defaults())?;
+        entries.sort_by_key(|entry| keys().position(|key| key == entry.key));
+        Ok(Self { settings: parse(&entries)?, entries, warnings })
+    }
+
+    /// Every setting that has a value, in the order of their definitions.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub fn warn(&self) {
+        self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    }
+
+    pub fn builder(&self) -> anyhow::Result<Builder> {
+        let data = &self.settings.data;
+        if data.join("commitlog").is_dir() {
+            let error = anyhow!(
+                "{} holds Apache RocketMQ's messages, which Apogee would not deliver; pass --data with a directory of its own",
+                data.display()
+            );
+            return Err(error);
+        }
+        let builder = self.settings.builder().map_err(|error| self.locate(error))?;
+        let shown = self.entries.iter().filter(|entry| !entry.is_secret());
+        Ok(builder.effective_settings(
+            shown.map(|entry| (entry.key.into(), entry.value.clone())).collect(),
+        ))
+    }
+
+    pub fn check(&self) -> anyhow::Result<()> {
+        self.builder()?.check().map_err(|error| self.locate(error.into()))
+    }
+
+    /// The node judges its settings together. The one to blame is one without which it would not
+    /// have this complaint.
+    pub fn locate(&self, error: anyhow::Error) -> anyhow::Error {
+        let complaint = |without: &Entry| {
+            let others = self.entries.iter().filter(|entry| entry.key != without.key);
+            let check = || anyhow::Ok(parse(others)?.builder()?.check()?);
+            with_default(NoSubscriber::new(), check).err().map(|error| error.to_string())
+        };
+        let given = self.entries.iter().filter(|entry| entry.origin != Origin::Default);
+        let mut suspects: Vec<_> = given.map(|entry| (entry, complaint(entry))).collect();
+        suspects.retain(|(_, complaint)| *complaint != Some(error.to_string()));
+        match suspects.into_iter().min_by_key(|(_, complaint)| complaint.is_some()) {
+            Some((entry, _)) if entry.origin != Origin::Flag => {
+                error.context(entry.origin.to_string())
+            }
+            _ => error,
+        }
+    }
+}
+
+/// Adds what the stronger sources have left open. A mistake counts even if it is overridden.
+fn add_layer(entries: &mut Vec<Entry>, layer: Vec<Entry>) -> anyhow::Result<()> {
+    for (index, entry) in layer.iter().enumerate() {
+        if entry.origin != Origin::Default {
+            entry.check()?;
+        }
+        if let Some(first) = layer[..index].iter().find(|first| first.subject() == entry.subject())
+        {
+            bail!("{}: {} contradicts {} ({})", entry.origin, entry.key, first.key, first.origin);
+        }
+        if !entries.iter().any(|stronger| stronger.subject() == entry.subject()) {
+            entries.push(entry.clone());
+        }
+    }
+    Ok(())
+}
+
+fn environment(warnings: &mut Vec<String>) -> anyhow::Result<Vec<Entry>> {
+    let names: Vec<_> =
+        keys().map(|key| format!("APOGEE_{}", key.to_uppercase().replace('-', "_"))).collect();
+    for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        if let Some(meant) = name
+            .strip_prefix("APOGEE_")
+            .filter(|_| !names.contains(&name))
+            .and_then(|rest| closest(rest, keys()))
+        {
+            warnings.push(format!("{name} is no setting and has no effect; the variable for {meant} is spelled otherwise"));
+        }
+    }
+    let mut entries = Vec::new();
+    for (key, name) in keys().zip(names) {
+        match env::var(&name) {
+            // Kubernetes sets APOGEE_BROKER_PORT=tcp://... if a service is called apogee-broker.
+            Ok(value)
+                if value.is_empty() || key.ends_with("-port") && value.starts_with("tcp://") => {}
+            Ok(value) => entries.push(Entry { key, value, origin: Origin::Variable(name) }),
+            Err(VarError::NotPresent) => {}
+            Err(VarError::NotUnicode(_)) => bail!("{name} is not UTF-8"),
+        }
+    }
+    Ok(entries)
+}
+
+fn defaults() -> Vec<Entry> {
+    let entry = |setting: &'static Arg| {
+        let value = setting.get_default_values().first()?.to_str()?.into();
+        Some(Entry { key: setting.get_long()?, value, origin: Origin::Default })
+    };
+    definitions().iter().filter_map(entry).collect()
+}

@@ -1,0 +1,273 @@
+//! The one definition of each setting. A field's name is its flag, its key in a TOML file and,
+//! after `APOGEE_`, its environment variable.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::bail;
+use apogee_server::{AuthMode, Builder, Server, TlsMode};
+use bytesize::ByteSize;
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Parser, ValueEnum};
+use humantime::parse_duration;
+use tracing::Level;
+
+use crate::session::read_secret;
+
+#[derive(Parser)]
+#[command(no_binary_name = true, about = None, long_about = None)]
+pub struct Settings {
+    /// Where the node keeps everything.
+    #[arg(long, value_name = "DIR", default_value = "apogee-data")]
+    pub data: PathBuf,
+    /// What to run.
+    #[arg(long, default_value = "all")]
+    pub role: Role,
+    /// The cluster that the broker belongs to.
+    #[arg(long, value_name = "NAME", default_value = "DefaultCluster")]
+    cluster: String,
+    /// The broker's name, unique among those that share a name server.
+    #[arg(long, value_name = "NAME", default_value = "broker-a")]
+    pub broker_name: String,
+    /// Whether log lines on standard error are text or JSON.
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+    /// The least that is logged: error, warn, info or debug.
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: Level,
+
+    /// The address to listen on.
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1", help_heading = NETWORK)]
+    bind: IpAddr,
+    /// The broker's address for clients [default: the one through which each reached this node].
+    #[arg(long, value_name = "HOST[:PORT]", help_heading = NETWORK)]
+    advertise: Option<String>,
+    /// The name server's port.
+    #[arg(long, value_name = "PORT", default_value_t = 9876, help_heading = NETWORK)]
+    namesrv_port: u16,
+    /// The broker's port. The port two below it is opened too, for the VIP channel.
+    #[arg(long, value_name = "PORT", default_value_t = 10911, help_heading = NETWORK)]
+    broker_port: u16,
+    /// The port for the gRPC SDKs.
+    #[arg(long, value_name = "PORT", default_value_t = 8081, help_heading = NETWORK)]
+    grpc_port: u16,
+    /// The port for the console and metrics.
+    #[arg(long, value_name = "PORT", default_value_t = 8082, help_heading = NETWORK)]
+    http_port: u16,
+    /// Other name servers for the broker to register with.
+    #[arg(short, long, value_name = "HOST:PORT;...", help_heading = NETWORK)]
+    namesrv: Option<String>,
+
+    /// What a success reply promises.
+    #[arg(long, default_value = "sync", help_heading = MESSAGES)]
+    flush: Flush,
+    /// How long a message is kept, consumed or not, unless its topic has a retention of its own.
+    #[arg(long, value_name = "DURATION", default_value = "72h", value_parser = parse_duration, help_heading = MESSAGES)]
+    retention: Duration,
+    /// Expire the oldest messages early, consumed or not, to keep the log near this size, such as
+    /// 500GiB [default: no limit; a full disk refuses sends].
+    #[arg(long, value_name = "SIZE", help_heading = MESSAGES)]
+    retention_size: Option<ByteSize>,
+    /// The largest message body, or batch of messages.
+    #[arg(long, value_name = "SIZE", default_value = "4MiB", help_heading = MESSAGES)]
+    max_message_size: ByteSize,
+    /// Whether a first send creates its topic.
+    #[arg(long, value_name = "BOOL", default_value_t = true, help_heading = MESSAGES)]
+    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    auto_create_topics: bool,
+    /// The most queues that such a topic gets. A producer may ask for fewer.
+    #[arg(long, value_name = "COUNT", default_value_t = 8, help_heading = MESSAGES)]
+    auto_create_queues: u32,
+    /// Whether a first consumer creates its group.
+    #[arg(long, value_name = "BOOL", default_value_t = true, help_heading = MESSAGES)]
+    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    auto_create_groups: bool,
+    /// The delay of level 1, 2, and so on.
+    #[arg(long, value_name = "DURATIONS", value_parser = parse_levels, help_heading = MESSAGES)]
+    #[arg(default_value = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h")]
+    delay_levels: Box<[Duration]>,
+    /// How far ahead a message's delivery time may be.
+    #[arg(long, value_name = "DURATION", default_value = "400d", value_parser = parse_duration, help_heading = MESSAGES)]
+    max_delay: Duration,
+    /// The longest that a pull or a pop waits for a message.
+    #[arg(long, value_name = "DURATION", default_value = "100s", value_parser = parse_duration, help_heading = MESSAGES)]
+    max_poll_time: Duration,
+    /// How long a transaction may stay undecided before its first check.
+    #[arg(long, value_name = "DURATION", default_value = "6s", value_parser = parse_duration, help_heading = MESSAGES)]
+    transaction_timeout: Duration,
+    /// The time between the checks of a transaction.
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration, help_heading = MESSAGES)]
+    transaction_check_interval: Duration,
+    /// After how many answers of "unknown" a transaction is left to an operator.
+    #[arg(long, value_name = "COUNT", default_value_t = 15, help_heading = MESSAGES)]
+    transaction_check_limit: u32,
+
+    /// Whether requests need credentials and rights [default: enforce if there is an admin secret
+    /// or an ACL file, and otherwise off].
+    #[arg(long, value_name = "MODE", help_heading = SECURITY)]
+    auth: Option<Auth>,
+    /// The first superuser, as whom this node also signs its requests to other nodes.
+    #[arg(long, value_name = "NAME", default_value = "admin", help_heading = SECURITY)]
+    admin_user: String,
+    /// Its secret. Other users of the machine can see a flag, so prefer the environment or a file.
+    #[arg(long, value_name = SECRET, help_heading = SECURITY)]
+    admin_secret: Option<String>,
+    /// A file that holds its secret.
+    #[arg(long, value_name = "FILE", help_heading = SECURITY)]
+    admin_secret_file: Option<PathBuf>,
+    /// A plain_acl.yml with more users. It is read again when it changes.
+    #[arg(long, value_name = "FILE", help_heading = SECURITY)]
+    acl_file: Option<PathBuf>,
+    /// Listen off loopback although anybody who can connect can do anything.
+    #[arg(long, value_name = "BOOL", default_value_t = false, help_heading = SECURITY)]
+    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    insecure: bool,
+    /// Whether the ports take TLS.
+    #[arg(long, value_name = "MODE", default_value = "allow", help_heading = SECURITY)]
+    tls_mode: Tls,
+    /// The node's certificate chain, in PEM [default: a generated one, which nobody can verify].
+    #[arg(long, value_name = "FILE", help_heading = SECURITY)]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM.
+    #[arg(long, value_name = "FILE", help_heading = SECURITY)]
+    tls_key: Option<PathBuf>,
+    /// Mutual TLS: clients must show a certificate that is signed by one in this file.
+    #[arg(long, value_name = "FILE", help_heading = SECURITY)]
+    tls_client_ca: Option<PathBuf>,
+    /// Dial other nodes with TLS, and believe those signed by a certificate in this file.
+    #[arg(long, value_name = "FILE", help_heading = SECURITY)]
+    tls_ca: Option<PathBuf>,
+}
+
+const NETWORK: &str = "Network";
+const MESSAGES: &str = "Messages";
+const SECURITY: &str = "Security";
+/// A setting whose value has this name is never shown, and has a twin that ends in `-file`.
+pub const SECRET: &str = "SECRET";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Flush {
+    /// The message is on disk.
+    Sync,
+    /// The message survives a crash of the process, and after half a second a power cut.
+    Async,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Role {
+    /// A name server and a broker.
+    All,
+    /// Only a name server.
+    Namesrv,
+    /// Only a broker, which needs --namesrv.
+    Broker,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Auth {
+    /// Anybody who can connect can do anything.
+    Off,
+    /// Log what would be refused, and serve it.
+    Audit,
+    /// Refuse what no rule allows.
+    Enforce,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Tls {
+    /// Only plain text.
+    #[value(alias = "disabled")]
+    Off,
+    /// Both, on the same ports.
+    #[value(alias = "permissive")]
+    Allow,
+    /// Only TLS.
+    #[value(alias = "enforcing")]
+    Require,
+}
+
+fn parse_levels(text: &str) -> Result<Box<[Duration]>, String> {
+    text.split_whitespace()
+        .map(|level| parse_duration(level).map_err(|error| format!("{level}: {error}")))
+        .collect()
+}
+
+fn secret(text: Option<&str>, file: Option<&Path>) -> anyhow::Result<Option<String>> {
+    Ok(file.map(read_secret).transpose()?.or(text.map(Into::into)))
+}
+
+impl Settings {
+    pub fn builder(&self) -> anyhow::Result<Builder> {
+        let mut builder = Server::builder(&self.data)
+            .flush(match self.flush {
+                Flush::Sync => apogee_server::Flush::Sync,
+                Flush::Async => apogee_server::Flush::Async,
+            })
+            .role(match self.role {
+                Role::All => apogee_server::Role::All,
+                Role::Namesrv => apogee_server::Role::NameServer,
+                Role::Broker => apogee_server::Role::Broker,
+            })
+            .bind(self.bind)
+            .namesrv_port(self.namesrv_port)
+            .broker_port(self.broker_port)
+            .grpc_port(self.grpc_port)
+            .http_port(self.http_port)
+            .name_servers(self.namesrv.as_deref().unwrap_or_default())
+            .cluster(&self.cluster)
+            .broker_name(&self.broker_name)
+            .retention(self.retention)
+            .max_message_size(self.max_message_size.0.try_into().unwrap_or(usize::MAX))
+            .auto_create_topics(self.auto_create_topics)
+            .auto_create_queues(self.auto_create_queues)
+            .auto_create_groups(self.auto_create_groups)
+            .delay_levels(self.delay_levels.iter().copied())
+            .max_delay(self.max_delay)
+            .max_poll_time(self.max_poll_time)
+            .transaction_timeout(self.transaction_timeout)
+            .transaction_check_interval(self.transaction_check_interval)
+            .transaction_check_limit(self.transaction_check_limit);
+        builder = self
+            .retention_size
+            .map(|size| size.0)
+            .into_iter()
+            .fold(builder, Builder::retention_size);
+        builder = self.advertise.iter().fold(builder, Builder::advertise);
+        self.with_security(builder)
+    }
+
+    fn with_security(&self, mut builder: Builder) -> anyhow::Result<Builder> {
+        let auth = self.auth.map(|auth| match auth {
+            Auth::Off => AuthMode::Off,
+            Auth::Audit => AuthMode::Audit,
+            Auth::Enforce => AuthMode::Enforce,
+        });
+        builder = auth.into_iter().fold(builder, Builder::auth);
+        if let Some(secret) =
+            secret(self.admin_secret.as_deref(), self.admin_secret_file.as_deref())?
+        {
+            builder = builder.admin(&self.admin_user, secret);
+        }
+        builder = self.acl_file.iter().fold(builder, Builder::acl_file);
+        builder = match (&self.tls_cert, &self.tls_key) {
+            (Some(chain), Some(key)) => builder.tls_certificate(chain, key),
+            (None, None) => builder,
+            _ => bail!("tls-cert and tls-key go together"),
+        };
+        builder = self.tls_client_ca.iter().fold(builder, Builder::tls_client_authority);
+        builder = self.tls_ca.iter().fold(builder, Builder::tls_authority);
+        Ok(builder.insecure(self.insecure).tls(match self.tls_mode {
+            Tls::Off => TlsMode::Off,
+            Tls::Allow => TlsMode::Allow,
+            Tls::Require => TlsMode::Require,
+        }))
+    }
+}

@@ -44,6 +44,7 @@ pub(crate) struct Figures {
 pub struct Totals {
     /// From producers.
     pub sent: Tally,
+    pub halves: u64,
     pub timers_set: u64,
     pub timers_fired: u64,
 }

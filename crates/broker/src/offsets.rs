@@ -1,6 +1,6 @@
 //! How far each group has consumed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use apogee_store::{Millis, QueueKey};
 
@@ -89,29 +89,22 @@ impl Broker {
         Ok(groups.map(|(name, _)| name.clone()).collect())
     }
 
-    /// The group's place in every queue of `topic`, or of every topic that it has offsets in.
-    pub fn progress(
-        &mut self,
-        group: &str,
-        topic: Option<&str>,
-    ) -> Result<Vec<(String, QueueProgress)>, Refusal> {
+    /// The topics in which the group has offsets.
+    pub fn topics_of(&self, group: &str) -> Vec<String> {
+        let logged = self.state.groups.get(group).into_iter().flat_map(|it| it.progress.keys());
+        let unlogged = self.unlogged_offsets.get(group).into_iter().flat_map(BTreeMap::keys);
+        let topics: BTreeSet<_> = logged.chain(unlogged).map(|queue| queue.topic).collect();
+        topics.into_iter().filter_map(|id| Some(self.topic_by_id(id)?.0.to_owned())).collect()
+    }
+
+    /// The group's place in every queue of the topic.
+    pub fn progress(&mut self, group: &str, topic: &str) -> Result<Vec<QueueProgress>, Refusal> {
         self.log_offsets_of(group);
-        let known =
-            self.state.groups.get(group).into_iter().flat_map(|group| group.progress.keys());
-        let mut topics: Vec<_> =
-            known.filter_map(|queue| Some(self.topic_by_id(queue.topic)?.0)).collect();
-        topics.dedup();
-        let mut table = Vec::new();
-        for topic in topic.map_or(topics, |topic| vec![topic]) {
-            for range in self.queue_ranges(topic)? {
-                let committed = self.committed_offset(group, range.queue).unwrap_or(0);
-                let next = self.handed_out(group, range.queue);
-                table.push((
-                    topic.to_owned(),
-                    QueueProgress { range, committed, handed_out: next.unwrap_or(0) },
-                ));
-            }
-        }
-        Ok(table)
+        let queues = self.queue_ranges(topic)?.into_iter().map(|range| QueueProgress {
+            range,
+            committed: self.committed_offset(group, range.queue).unwrap_or(0),
+            handed_out: self.handed_out(group, range.queue).unwrap_or(0),
+        });
+        Ok(queues.collect())
     }
 }

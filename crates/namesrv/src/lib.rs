@@ -3,6 +3,8 @@
 //!
 //! This crate is internal to Apogee, and its API may change in any release.
 
+mod compressed;
 mod routes;
 
+pub use compressed::decode_compressed;
 pub use routes::{Address, Registrant, Routes, RoutesFull};

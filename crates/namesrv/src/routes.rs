@@ -102,14 +102,35 @@ impl Routes {
                 write_queue_nums: config.write_queue_nums,
                 topic_sys_flag: config.topic_sys_flag,
             };
-            let queues = self.queues.entry(topic.clone()).or_default();
-            match queues.binary_search_by(|known| known.broker_name.as_str().cmp(broker_name)) {
-                Ok(index) if has_changed => queues[index] = data,
-                Ok(_) => {}
-                Err(index) => queues.insert(index, data),
+            self.put_queues(topic, data, has_changed);
+        }
+        Ok(())
+    }
+
+    /// One topic on its own. It counts only for brokers that have registered.
+    pub fn register_topic(
+        &mut self,
+        topic: &str,
+        queues: Vec<QueueData>,
+    ) -> Result<(), RoutesFull> {
+        if self.queues.len() >= TOPICS_MAX && !self.queues.contains_key(topic) {
+            return Err(RoutesFull);
+        }
+        for data in queues {
+            if self.brokers.contains_key(&data.broker_name) {
+                self.put_queues(topic, data, true);
             }
         }
         Ok(())
+    }
+
+    fn put_queues(&mut self, topic: &str, data: QueueData, may_replace: bool) {
+        let queues = self.queues.entry(topic.into()).or_default();
+        match queues.binary_search_by(|known| known.broker_name.cmp(&data.broker_name)) {
+            Ok(index) if may_replace => queues[index] = data,
+            Ok(_) => {}
+            Err(index) => queues.insert(index, data),
+        }
     }
 
     /// Notes that a known broker is alive, and returns the version that it last registered.

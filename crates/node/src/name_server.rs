@@ -18,6 +18,8 @@ use crate::reading::off_the_loop;
 
 const TABLE_FILE: &str = "table.json";
 const TABLE_BYTES_MAX: usize = 8 << 20;
+const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
+const SETTINGS_NAMESPACE: &str = "NAMESRV_CONFIG";
 const EXPIRY_INTERVAL_MILLIS: u64 = 1000;
 
 /// Values by namespace and key.
@@ -36,6 +38,8 @@ pub struct NameServer {
 }
 
 impl NameServer {
+    pub const ORDER_SETTING: &str = "orderMessageEnable";
+
     pub fn open(directory: &Path) -> Result<Arc<Self>, StoreError> {
         let lock = apogee_store::disk::lock_directory(directory)?;
         let path = directory.join(TABLE_FILE);
@@ -65,7 +69,30 @@ impl NameServer {
     }
 
     pub fn route(&self, topic: &str) -> Option<Route> {
-        self.with_routes(|routes, _| routes.route(topic))
+        let route = self.with_routes(|routes, _| routes.route(topic))?;
+        let order = self.routes_ordered_topics().then(|| self.value(ORDER_NAMESPACE, topic));
+        Some(Route { order_topic_conf: order.flatten(), ..route })
+    }
+
+    /// Whether an ordered topic's fixed list of queues goes into its route, so that no key moves
+    /// when a broker is down. As in Apache it is off until an operator asks for it, since the list
+    /// also outlives later changes to the topic.
+    pub fn routes_ordered_topics(&self) -> bool {
+        self.value(SETTINGS_NAMESPACE, Self::ORDER_SETTING).is_some()
+    }
+
+    pub async fn route_ordered_topics(self: Arc<Self>, is_on: bool) -> Result<(), Error> {
+        let value = is_on.then(|| true.to_string());
+        self.set_value(SETTINGS_NAMESPACE.into(), Self::ORDER_SETTING.into(), value).await
+    }
+
+    /// The fixed lists of queues, by topic.
+    pub fn ordered_topics(&self) -> Option<BTreeMap<String, String>> {
+        self.values(ORDER_NAMESPACE)
+    }
+
+    pub fn value(&self, namespace: &str, key: &str) -> Option<String> {
+        self.table.lock().get(namespace)?.get(key).cloned()
     }
 
     /// A broker that still has the topic brings its route back.

@@ -11,11 +11,13 @@ macro_rules! bodies {
 
 mod admin;
 mod consumer;
+mod figures;
 mod route;
 pub mod system;
 
 pub use admin::*;
 pub use consumer::*;
+pub use figures::*;
 pub use route::*;
 
 /// Go writes an empty list as `null`.

@@ -2,6 +2,7 @@
 
 mod admin;
 mod broker;
+mod configuration;
 mod consume;
 mod failure;
 mod insight;
@@ -10,6 +11,8 @@ mod lookup;
 mod name_server;
 mod pop;
 mod produce;
+mod progress;
+mod statistics;
 mod way_back;
 
 use std::task::{Context, Poll, Waker};

@@ -99,7 +99,10 @@ impl Figures {
                 self.totals.timers_set += 1;
                 MessageKind::Delayed
             }
-            Placement::Half { .. } => MessageKind::Transactional,
+            Placement::Half { .. } => {
+                self.totals.halves += 1;
+                MessageKind::Transactional
+            }
         };
         match message.origin {
             Origin::Producer => {

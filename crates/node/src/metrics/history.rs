@@ -41,20 +41,22 @@ pub struct Counts {
     pub delivered: Tally,
     pub reads_found: u64,
     pub reads_missed: u64,
+    pub halves: u64,
     pub timers_set: u64,
     pub timers_fired: u64,
     pub send_latency: Latency,
 }
 
-/// How the totals have grown in a stretch of time.
+/// How the totals have grown in a stretch of time. Only the first two have bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Rates {
     pub sent: Rate,
     pub delivered: Rate,
-    pub reads_found_per_second: f64,
-    pub reads_missed_per_second: f64,
-    pub timers_set_per_second: f64,
-    pub timers_fired_per_second: f64,
+    pub reads_found: Rate,
+    pub reads_missed: Rate,
+    pub halves: Rate,
+    pub timers_set: Rate,
+    pub timers_fired: Rate,
     pub send_latency: Latency,
 }
 
@@ -62,14 +64,16 @@ impl Counts {
     fn since(&self, earlier: &Self) -> Rates {
         let seconds = (self.at.uptime - earlier.at.uptime).max(1000) as f64 / 1000.0;
         let rate = |Tally { messages, bytes }| Rate { messages, bytes, seconds };
-        let per_second = |now: u64, before| now.saturating_sub(before) as f64 / seconds;
+        let count =
+            |now: u64, before| Rate { messages: now.saturating_sub(before), bytes: 0, seconds };
         Rates {
             sent: rate(self.sent - earlier.sent),
             delivered: rate(self.delivered - earlier.delivered),
-            reads_found_per_second: per_second(self.reads_found, earlier.reads_found),
-            reads_missed_per_second: per_second(self.reads_missed, earlier.reads_missed),
-            timers_set_per_second: per_second(self.timers_set, earlier.timers_set),
-            timers_fired_per_second: per_second(self.timers_fired, earlier.timers_fired),
+            reads_found: count(self.reads_found, earlier.reads_found),
+            reads_missed: count(self.reads_missed, earlier.reads_missed),
+            halves: count(self.halves, earlier.halves),
+            timers_set: count(self.timers_set, earlier.timers_set),
+            timers_fired: count(self.timers_fired, earlier.timers_fired),
             send_latency: self.send_latency.since(&earlier.send_latency),
         }
     }
@@ -166,6 +170,7 @@ impl Node {
             delivered: self.metrics.delivered.total(),
             reads_found: self.metrics.reads_found.load(Relaxed),
             reads_missed: self.metrics.reads_missed.load(Relaxed),
+            halves: totals.halves,
             timers_set: totals.timers_set,
             timers_fired: totals.timers_fired,
             send_latency: self.metrics.latency(&Request::SENDS),

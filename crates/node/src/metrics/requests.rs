@@ -135,8 +135,8 @@ impl Latency {
 
     /// How many are in the buckets that end at this duration or before.
     pub fn count_within(&self, limit: Duration) -> u64 {
-        let within = BOUNDS.partition_point(|bound| u128::from(*bound) <= limit.as_micros());
-        self.counts[..within].iter().sum()
+        let buckets = self.counts.into_iter().zip(BOUNDS.into_iter().chain([u64::MAX]));
+        buckets.filter(|(_, bound)| u128::from(*bound) <= limit.as_micros()).map(|it| it.0).sum()
     }
 
     /// Interpolated within its bucket. `None` if nothing was timed.

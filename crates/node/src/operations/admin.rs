@@ -1,12 +1,19 @@
 //! Topics and groups, for operators.
 
+use std::sync::Arc;
+
+use apogee_broker::members::Member;
 use apogee_broker::{GroupSettings, PopMode, QueueProgress, TopicSettings};
 use apogee_protocol::body::{Subscription, TopicConfig, TopicTable};
 
 use crate::registration::topic_config;
-use crate::{Durable, Error, Node};
+use crate::{Caller, Config, Durable, Error, Node};
 
 impl Node {
+    pub fn configuration(&self) -> &Config {
+        &self.config
+    }
+
     /// Creates or changes topics in turn, up to the first that is refused. By the time it returns,
     /// the name servers that are up have their routes.
     pub async fn put_topics(&self, topics: Vec<(String, TopicSettings)>) -> Result<(), Error> {
@@ -76,12 +83,19 @@ impl Node {
         self.inspect(|broker| broker.subscriptions(group).collect())
     }
 
-    pub fn progress(
-        &self,
-        group: &str,
-        topic: Option<&str>,
-    ) -> Result<Durable<Vec<(String, QueueProgress)>>, Error> {
+    /// The topics in which the group has offsets.
+    pub fn topics_of(&self, group: &str) -> Vec<String> {
+        self.inspect(|broker| broker.topics_of(group))
+    }
+
+    pub fn progress(&self, group: &str, topic: &str) -> Result<Durable<Vec<QueueProgress>>, Error> {
         self.decide(|broker, _| broker.progress(group, topic))
+    }
+
+    /// The members of all producer groups, each with its group.
+    pub fn all_producers(&self) -> Vec<(String, Member<Arc<Caller>>)> {
+        let clients = self.clients.lock();
+        clients.producers.everyone().map(|(group, member)| (group.into(), member.clone())).collect()
     }
 
     /// How many messages have ever expired before the group consumed them.

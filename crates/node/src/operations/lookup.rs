@@ -4,7 +4,9 @@ use std::ops::RangeInclusive;
 
 use apogee_broker::{QueueRange, Refusal};
 use apogee_protocol::property;
-use apogee_store::{KeySpace, Message, Millis, Patience, Placement, Position, Store, Threshold};
+use apogee_store::{
+    KeySpace, Message, Millis, Patience, Placement, Position, Slot, Store, Threshold,
+};
 
 use crate::reading::record;
 use crate::{Caller, Error, Node};
@@ -69,6 +71,28 @@ impl Node {
             })
             .await?;
         Ok(slots.first().map(|slot| slot.store_time))
+    }
+
+    /// The index's rows for up to `count` messages from this offset on.
+    pub async fn slots(
+        &self,
+        caller: &Caller,
+        range: QueueRange,
+        offset: u64,
+        count: usize,
+    ) -> Result<Vec<Slot>, Error> {
+        let count = count.min(FOUND_MESSAGES_MAX);
+        let read = move |store: &Store| {
+            let (mut found, mut next) = (Vec::new(), offset.max(range.min));
+            while found.len() < count && next < range.end {
+                let slots =
+                    store.slots(range.queue, next, count - found.len(), Patience::Blocking)?;
+                next = slots.last().map_or(range.end, |last| last.offset + 1);
+                found.extend(slots.into_iter().filter(|slot| slot.offset < range.end));
+            }
+            Ok(found)
+        };
+        self.read_slowly(Some(caller), read).await
     }
 
     /// The record with this physical offset, which may be a timer or an undecided half message.

@@ -22,6 +22,11 @@ bodies! {
     }
 
     #[derive(Default)]
+    pub struct GroupConfigList {
+        pub group_config_list: Vec<GroupConfig>,
+    }
+
+    #[derive(Default)]
     pub struct GroupTable {
         pub data_version: DataVersion,
         pub subscription_group_table: BTreeMap<String, GroupConfig>,
@@ -35,6 +40,7 @@ bodies! {
     #[derive(Default)]
     pub struct TopicStats {
         pub offset_table: QueueTable<QueueStats>,
+        pub topic_put_tps: f64,
     }
 
     #[derive(Default)]
@@ -47,6 +53,7 @@ bodies! {
     #[derive(Default)]
     pub struct ConsumeStats {
         pub offset_table: QueueTable<QueueProgress>,
+        pub consume_tps: f64,
     }
 
     #[derive(Default)]

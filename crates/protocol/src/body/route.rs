@@ -54,6 +54,14 @@ bodies! {
         pub topic_list: Vec<String>,
     }
 
+    /// From a name server. The tool asks the broker that it names for more.
+    #[derive(Default)]
+    pub struct SystemTopicList {
+        pub topic_list: Vec<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub broker_addr: Option<String>,
+    }
+
     #[derive(Default)]
     pub struct KeyValueTable {
         pub table: BTreeMap<String, String>,

@@ -30,6 +30,39 @@ headers! {
         topic: Option<&'a str> = "topic",
     }
 
+    /// What 5.x may add to a [`ConsumeStatsRequest`].
+    TopicListRequest<'a> {
+        /// Separated by semicolons.
+        topics: Option<&'a str> = "topicList",
+    }
+
+    AllConsumeStatsRequest {
+        only_ordered: bool = "isOrder",
+    }
+
+    TimeSpanRequest<'a> {
+        topic: &'a str = "topic",
+        group: &'a str = "group",
+    }
+
+    QueueIndexRequest<'a> {
+        topic: &'a str = "topic",
+        queue_id: i32 = "queueId",
+        offset: u64 = "index",
+        count: u32 = "count",
+        group: Option<&'a str> = "consumerGroup",
+    }
+
+    StatisticsRequest<'a> {
+        name: &'a str = "statsName",
+        /// A topic, `topic@group`, or a cluster.
+        key: &'a str = "statsKey",
+    }
+
+    ConfigResponse<'a> {
+        version: &'a str = "version",
+    }
+
     ProducerGroupRequest<'a> {
         group: &'a str = "producerGroup",
     }

@@ -1,10 +1,10 @@
 //! Operators' changes to topics, groups and offsets.
 
-use apogee_broker::{Backoff, GroupSettings, TopicSettings};
-use apogee_node::ResetTo;
-use apogee_protocol::Command;
-use apogee_protocol::body::{GroupConfig, GroupTable, OffsetTable, TopicConfig, TopicConfigList};
+use apogee_broker::{Backoff, GroupSettings, Settings, TopicSettings};
+use apogee_node::{Durable, Error, ResetTo};
+use apogee_protocol::body::*;
 use apogee_protocol::header::*;
+use apogee_protocol::{Command, name};
 
 use super::Response;
 use super::broker::Session;
@@ -51,18 +51,30 @@ pub async fn topics(session: &Session, _: &Command) -> Response {
 }
 
 pub async fn put_group(session: &Session, request: &Command) -> Response {
-    let config: GroupConfig = request.json()?;
-    let settings = GroupSettings {
-        may_consume: config.consume_enable,
-        may_broadcast: config.consume_broadcast_enable,
-        orderly: config.consume_message_orderly,
-        notify_of_members: config.notify_consumer_ids_changed_enable,
-        retry_queues: config.retry_queue_nums.max(0) as u32,
-        retries_max: config.retry_max_times.max(0) as u32,
-        backoff: Backoff::from_policy(config.group_retry_policy)?,
-        attributes: config.attributes,
-    };
-    session.node.put_group(&config.group_name, settings)?.await?;
+    save_group(session, request.json()?)?.await?;
+    Ok(Command::success())
+}
+
+/// In turn, up to the first that is refused.
+pub async fn put_groups(session: &Session, request: &Command) -> Response {
+    let GroupConfigList { group_config_list } = request.json()?;
+    let saved = group_config_list.into_iter().map(|config| save_group(session, config));
+    if let Some(last) = saved.collect::<Result<Vec<_>, _>>()?.pop() {
+        last.await?;
+    }
+    Ok(Command::success())
+}
+
+pub async fn system_topics(session: &Session, _: &Command) -> Response {
+    let Settings { cluster, broker_name, .. } = session.node.settings();
+    let own = [cluster.clone(), broker_name.clone(), name::reply_topic(cluster)];
+    let topic_list = system::TOPICS.map(String::from).into_iter().chain(own).collect();
+    Ok(Command::success().with_json(&TopicList { topic_list }))
+}
+
+/// Apache needs telling to delete the files of expired queues and deleted topics, and expired log.
+/// Here a queue has no file, and retention runs each minute, so there is nothing left to set off.
+pub async fn clean_up(_: &Session, _: &Command) -> Response {
     Ok(Command::success())
 }
 
@@ -102,6 +114,20 @@ pub async fn reset_offsets(session: &Session, request: &Command) -> Response {
         .map(|(queue, offset)| (session.queue(header.topic, queue), offset as i64))
         .collect();
     Ok(Command::success().with_json(&OffsetTable { offset_table }))
+}
+
+fn save_group(session: &Session, config: GroupConfig) -> Result<Durable<()>, Error> {
+    let settings = GroupSettings {
+        may_consume: config.consume_enable,
+        may_broadcast: config.consume_broadcast_enable,
+        orderly: config.consume_message_orderly,
+        notify_of_members: config.notify_consumer_ids_changed_enable,
+        retry_queues: config.retry_queue_nums.max(0) as u32,
+        retries_max: config.retry_max_times.max(0) as u32,
+        backoff: Backoff::from_policy(config.group_retry_policy)?,
+        attributes: config.attributes,
+    };
+    session.node.put_group(&config.group_name, settings)
 }
 
 fn topic_settings(config: TopicConfig) -> (String, TopicSettings) {

@@ -14,7 +14,10 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::way_back::ClassicWayBack;
-use super::{admin, consume, insight, inspect, lookup, pop, produce, start};
+use super::{
+    admin, configuration, consume, insight, inspect, lookup, pop, produce, progress, start,
+    statistics,
+};
 
 /// What every handler needs.
 pub struct Session {
@@ -141,14 +144,30 @@ impl BrokerSession {
             TOPIC_CONFIG => run!(admin::topic),
             ALL_TOPIC_CONFIGS => run!(admin::topics),
             PUT_GROUP => run!(admin::put_group),
+            PUT_GROUPS => run!(admin::put_groups),
             DELETE_GROUP => run!(admin::delete_group),
             GROUP_CONFIG => run!(admin::group),
             ALL_GROUP_CONFIGS => run!(admin::groups),
             RESET_OFFSET => run!(admin::reset_offsets),
+            BROKER_SYSTEM_TOPICS => run!(admin::system_topics),
+            CLEAN_EXPIRED_QUEUES | CLEAN_UNUSED_TOPICS | DELETE_EXPIRED_LOG => {
+                run!(admin::clean_up)
+            }
 
-            TOPIC_STATS => run!(inspect::topic_offsets),
-            GROUPS_OF_TOPIC => run!(inspect::groups_of_topic),
-            CONSUME_STATS => run!(inspect::group_offsets),
+            TOPIC_STATS => run!(progress::topic_offsets),
+            GROUPS_OF_TOPIC => run!(progress::groups_of_topic),
+            CONSUME_STATS => run!(progress::group_offsets),
+            TOPICS_OF_GROUP => run!(progress::topics_of_group),
+            ALL_CONSUME_STATS => run!(progress::all_group_offsets),
+            CONSUME_TIME_SPAN => run!(progress::time_spans),
+            QUEUE_INDEX => run!(progress::queue_index),
+
+            RUNTIME_INFO => run!(statistics::runtime_info),
+            STATISTICS => run!(statistics::statistics),
+            BROKER_CONFIG => run!(configuration::get),
+            UPDATE_BROKER_CONFIG => run!(configuration::update),
+
+            ALL_PRODUCERS => run!(inspect::all_producers),
             CONSUMER_CONNECTIONS => run!(inspect::consumers),
             PRODUCER_CONNECTIONS => run!(inspect::producers),
             CLIENT_OFFSETS => run!(inspect::client_offsets),

@@ -1,8 +1,7 @@
-//! Operators' questions about progress and about connected clients.
+//! Operators' questions about connected clients.
 
 use std::sync::Arc;
 
-use apogee_broker::QueueProgress as Progress;
 use apogee_broker::members::Member;
 use apogee_node::{Caller, Error};
 use apogee_protocol::body::*;
@@ -12,46 +11,6 @@ use apogee_protocol::{Command, OffsetId};
 
 use super::broker::Session;
 use super::{Failure, Response};
-
-pub async fn topic_offsets(session: &Session, request: &Command) -> Response {
-    let TopicRequest { topic } = request.header()?;
-    let mut stats = TopicStats::default();
-    for range in session.node.queue_ranges(topic)? {
-        let time =
-            session.node.store_time(&session.caller, range, range.end.wrapping_sub(1)).await?;
-        let queue = QueueStats {
-            min_offset: range.min,
-            max_offset: range.end,
-            last_update_timestamp: time.unwrap_or(0),
-        };
-        stats.offset_table.0.insert(session.queue(topic, range.queue), queue);
-    }
-    Ok(Command::success().with_json(&stats))
-}
-
-pub async fn groups_of_topic(session: &Session, request: &Command) -> Response {
-    let group_list = session.node.groups_of(request.header::<TopicRequest>()?.topic)?.await?;
-    Ok(Command::success().with_json(&GroupList { group_list }))
-}
-
-pub async fn group_offsets(session: &Session, request: &Command) -> Response {
-    let ConsumeStatsRequest { group, topic } = request.header()?;
-    let mut stats = ConsumeStats::default();
-    for (topic, Progress { range, committed, handed_out }) in
-        session.node.progress(group, topic)?.await?
-    {
-        let time =
-            session.node.store_time(&session.caller, range, committed.wrapping_sub(1)).await?;
-        let progress = QueueProgress {
-            broker_offset: range.end,
-            consumer_offset: committed,
-            pull_offset: handed_out,
-            last_timestamp: time.unwrap_or(0),
-        };
-        stats.offset_table.0.insert(session.queue(&topic, range.queue), progress);
-    }
-    Ok(Command::success().with_json(&stats))
-}
 
 pub async fn consumers(session: &Session, request: &Command) -> Response {
     let GroupRequest { group } = request.header()?;
@@ -81,6 +40,21 @@ pub async fn producers(session: &Session, request: &Command) -> Response {
         return Err(Error::Offline(format!("producer group {group:?}")).into());
     }
     Ok(Command::success().with_json(&ProducerConnections { connection_set }))
+}
+
+pub async fn all_producers(session: &Session, _: &Command) -> Response {
+    let (mut all, now) = (AllProducers::default(), session.node.now());
+    for (group, member) in session.node.all_producers() {
+        let ClientConnection { client_id, client_addr, language, version } = connection(&member);
+        all.data.entry(group).or_default().push(ProducerInfo {
+            client_id,
+            remote_ip: client_addr,
+            language,
+            version,
+            last_update_timestamp: now.time - (now.uptime - member.last_seen),
+        });
+    }
+    Ok(Command::success().with_json(&all))
 }
 
 pub async fn client_offsets(session: &Session, request: &Command) -> Response {

@@ -4,10 +4,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use apogee_namesrv::{Address, Registrant, Routes};
+use apogee_namesrv::{Address, Registrant, Routes, RoutesFull, decode_compressed};
 use apogee_node::{NameServer, Registration};
 use apogee_protocol::body::{
-    self, BrokerData, BrokerMembers, DataVersion, KeyValueTable, MASTER_ID, TopicList,
+    self, BrokerData, BrokerMembers, DataVersion, KeyValueTable, MASTER_ID, Route, SystemTopicList,
+    TopicList,
 };
 use apogee_protocol::code::request::*;
 use apogee_protocol::code::response;
@@ -15,7 +16,7 @@ use apogee_protocol::header::*;
 use apogee_protocol::{Command, body_crc};
 use apogee_remoting::{Reply, Service};
 
-use super::{Failure, Response, start};
+use super::{Failure, Response, configuration, start};
 
 const NAME_BYTES_MAX: usize = 255;
 
@@ -29,10 +30,11 @@ pub struct NameServerSession {
 
 impl Service for NameServerSession {
     fn request(&mut self, request: Command) -> Reply {
-        if matches!(request.code, PUT_KEY_VALUE | DELETE_KEY_VALUE) {
-            return start(set_value(self.name_server.clone(), request));
+        match request.code {
+            PUT_KEY_VALUE | DELETE_KEY_VALUE => start(set_value(self.name_server.clone(), request)),
+            UPDATE_NAME_SERVER_CONFIG => start(configure(self.name_server.clone(), request)),
+            _ => Reply::Now(self.answer(&request).unwrap_or_else(Command::from)),
         }
-        Reply::Now(self.answer(&request).unwrap_or_else(Command::from))
     }
 }
 
@@ -72,6 +74,8 @@ impl NameServerSession {
                     topic_list: self.routes(|routes| routes.topics(Some(cluster))),
                 })
             }
+            SYSTEM_TOPICS => success.with_json(&self.system_topics()),
+            NAME_SERVER_CONFIG => configuration::listing(&settings(&self.name_server)),
             DELETE_ROUTE => {
                 let DeleteRouteRequest { topic, cluster } = request.header()?;
                 self.name_server.delete_route(topic, cluster);
@@ -87,6 +91,13 @@ impl NameServerSession {
                 })
             }
             REGISTER_BROKER => self.register(request)?,
+            REGISTER_TOPIC => {
+                let (TopicRequest { topic }, Route { queue_datas, .. }) =
+                    (request.header()?, request.json()?);
+                check_names([topic])?;
+                self.routes(|routes| routes.register_topic(topic, queue_datas))?;
+                success
+            }
             UNREGISTER_BROKER => {
                 let at = address(&request.header()?);
                 self.routes(|routes| routes.unregister(at));
@@ -113,12 +124,13 @@ impl NameServerSession {
             }
             GET_KEY_VALUE => {
                 let KeyRequest { namespace, key } = request.header()?;
-                success.with_header(&KeyValue {
-                    value: self.values(namespace)?.table.get(key).ok_or_else(no_value)?,
-                })
+                let value = self.name_server.value(namespace, key).ok_or_else(no_value)?;
+                success.with_header(&KeyValue { value: &value })
             }
             LIST_KEY_VALUES => {
-                success.with_json(&self.values(request.header::<NamespaceRequest>()?.namespace)?)
+                let table =
+                    self.name_server.values(request.header::<NamespaceRequest>()?.namespace);
+                success.with_json(&KeyValueTable { table: table.ok_or_else(no_value)? })
             }
             other => Command::not_supported(other),
         })
@@ -139,12 +151,6 @@ impl NameServerSession {
 
     fn register(&mut self, request: &Command) -> Response {
         let header: BrokerRequest = request.header()?;
-        if header.compressed {
-            return Err(Failure::new(
-                response::NOT_SUPPORTED,
-                "compressed registration is not supported; turn compressedRegister off",
-            ));
-        }
         if header.body_crc.is_some_and(|crc| crc != 0 && crc != body_crc(&request.body)) {
             return Err(Failure::new(
                 response::SYSTEM_ERROR,
@@ -161,26 +167,23 @@ impl NameServerSession {
             timeout_millis: header.timeout_millis,
             session: Some(self.id),
         };
-        let body::Registration { topics, .. } = request.json()?;
+        let topics = match header.compressed {
+            true => decode_compressed(&request.body)?,
+            false => request.json::<body::Registration>()?.topics,
+        };
         let own_names = [who.cluster, who.at.broker_name, who.at.address, who.replication_address];
-        if own_names
-            .into_iter()
-            .chain(topics.topic_config_table.keys().map(String::as_str))
-            .any(|name| name.len() > NAME_BYTES_MAX)
-        {
-            return Err(Failure::invalid(&format!(
-                "a name or address is over the limit of {NAME_BYTES_MAX} bytes"
-            )));
-        }
+        check_names(
+            own_names.into_iter().chain(topics.topic_config_table.keys().map(String::as_str)),
+        )?;
+        // An Apache broker learns from this which of its topics are ordered.
+        let ordered = self.name_server.ordered_topics().map(|table| KeyValueTable { table });
         self.has_registered = true;
         self.name_server.with_routes(|routes, now| {
-            routes
-                .register(&who, &topics, now)
-                .map_err(|full| Failure::new(response::SYSTEM_ERROR, full))?;
+            routes.register(&who, &topics, now)?;
             let (master_address, replication_address) =
                 routes.master(who.at.broker_name).filter(|_| who.broker_id != MASTER_ID).unzip();
-            Ok(Command::success()
-                .with_header(&RegisterBrokerResponse { master_address, replication_address }))
+            let header = RegisterBrokerResponse { master_address, replication_address };
+            Ok(ordered.iter().fold(Command::success().with_header(&header), Command::with_json))
         })
     }
 
@@ -189,8 +192,13 @@ impl NameServerSession {
         Ok(self.name_server.with_routes(|routes, now| routes.refresh(at, now)))
     }
 
-    fn values(&self, namespace: &str) -> Result<KeyValueTable, Failure> {
-        Ok(KeyValueTable { table: self.name_server.values(namespace).ok_or_else(no_value)? })
+    /// Every cluster and every broker has a topic of its name.
+    fn system_topics(&self) -> SystemTopicList {
+        let info = self.routes(|routes| routes.cluster_info());
+        let master = info.broker_addr_table.values().find_map(|it| it.broker_addrs.get(&MASTER_ID));
+        let broker_addr = master.map(|address| Registration::reachable(address, self.local_ip));
+        let names = info.cluster_addr_table.into_keys().chain(info.broker_addr_table.into_keys());
+        SystemTopicList { topic_list: names.collect(), broker_addr }
     }
 
     fn routes<T>(&self, work: impl FnOnce(&mut Routes) -> T) -> T {
@@ -211,6 +219,40 @@ async fn set_value(name_server: Arc<NameServer>, request: Command) -> Response {
         (request.code == PUT_KEY_VALUE).then(|| request.header::<KeyValue>()).transpose()?;
     name_server.set_value(namespace.into(), key.into(), value.map(|put| put.value.into())).await?;
     Ok(Command::success())
+}
+
+async fn configure(name_server: Arc<NameServer>, request: Command) -> Response {
+    let key = NameServer::ORDER_SETTING;
+    if let Some(value) = configuration::requested_change(&request, &settings(&name_server), key)? {
+        let invalid = |_| Failure::invalid(&format!("{key} is {value:?}, and not true or false"));
+        name_server.route_ordered_topics(value.parse().map_err(invalid)?).await?;
+    }
+    Ok(Command::success())
+}
+
+fn settings(name_server: &NameServer) -> configuration::Settings {
+    let settings = [
+        (NameServer::ORDER_SETTING, name_server.routes_ordered_topics()),
+        ("returnOrderTopicConfigToBroker", true),
+        ("supportActingMaster", false),
+        ("deleteTopicWithBrokerRegistration", false),
+    ];
+    settings.map(|(key, value)| (key.into(), value.to_string())).into()
+}
+
+fn check_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<(), Failure> {
+    match names.into_iter().any(|name| name.len() > NAME_BYTES_MAX) {
+        true => Err(Failure::invalid(&format!(
+            "a name or address is over the limit of {NAME_BYTES_MAX} bytes"
+        ))),
+        false => Ok(()),
+    }
+}
+
+impl From<RoutesFull> for Failure {
+    fn from(full: RoutesFull) -> Self {
+        Self::new(response::SYSTEM_ERROR, full)
+    }
 }
 
 fn address<'a>(header: &BrokerRequest<'a>) -> Address<'a> {

@@ -32,7 +32,7 @@ pub fn name_server_session(
     name_server: Arc<NameServer>,
     arrival: Arrival,
 ) -> GuardedNameServer {
-    let session = NameServerSession::new(name_server, arrival.local.ip());
+    let session = NameServerSession::new(name_server, arrival.local, host.settings.clone());
     GuardedNameServer { host, peer: arrival.peer.ip(), session }
 }
 

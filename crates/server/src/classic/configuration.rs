@@ -97,9 +97,15 @@ fn of_broker(Session { node, caller }: &Session) -> Settings {
         ("msgTraceTopicName", &name::TRACE_TOPIC),
         ("slaveReadEnable", &true),
         ("filterServerNums", &0),
-        ("useTLS", &false),
+        ("useTLS", &node.access().connector().is_some()),
     ];
-    settings.into_iter().map(|(key, value)| (key.into(), value.to_string())).collect()
+    with_own(&settings, &broker.effective)
+}
+
+/// Apogee's own settings follow Apache's, under the keys of its configuration file.
+pub fn with_own(apaches: &[(&str, &dyn ToString)], own: &[(String, String)]) -> Settings {
+    let own = own.iter().map(|(key, value)| (format!("apogee.{key}"), value.clone()));
+    apaches.iter().map(|(key, value)| (key.to_string(), value.to_string())).chain(own).collect()
 }
 
 fn delay_text(millis: Millis) -> String {

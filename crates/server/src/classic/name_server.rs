@@ -1,6 +1,6 @@
 //! One connection to the name server, from a client, a tool or a broker.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -16,7 +16,8 @@ use apogee_protocol::header::*;
 use apogee_protocol::{Command, body_crc};
 use apogee_remoting::{Reply, Service};
 
-use super::{Failure, Response, configuration, start};
+use super::configuration::{self, Settings};
+use super::{Failure, Response, start};
 
 const NAME_BYTES_MAX: usize = 255;
 
@@ -24,7 +25,8 @@ pub struct NameServerSession {
     name_server: Arc<NameServer>,
     id: u64,
     /// The address through which the peer reached this machine.
-    local_ip: IpAddr,
+    local: SocketAddr,
+    own_settings: Arc<[(String, String)]>,
     has_registered: bool,
 }
 
@@ -32,7 +34,9 @@ impl Service for NameServerSession {
     fn request(&mut self, request: Command) -> Reply {
         match request.code {
             PUT_KEY_VALUE | DELETE_KEY_VALUE => start(set_value(self.name_server.clone(), request)),
-            UPDATE_NAME_SERVER_CONFIG => start(configure(self.name_server.clone(), request)),
+            UPDATE_NAME_SERVER_CONFIG => {
+                start(configure(self.name_server.clone(), self.settings(), request))
+            }
             _ => Reply::Now(self.answer(&request).unwrap_or_else(Command::from)),
         }
     }
@@ -47,12 +51,17 @@ impl Drop for NameServerSession {
 }
 
 impl NameServerSession {
-    pub fn new(name_server: Arc<NameServer>, local_ip: IpAddr) -> Self {
+    pub fn new(
+        name_server: Arc<NameServer>,
+        local: SocketAddr,
+        own_settings: Arc<[(String, String)]>,
+    ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
             name_server,
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            local_ip,
+            local,
+            own_settings,
             has_registered: false,
         }
     }
@@ -75,7 +84,7 @@ impl NameServerSession {
                 })
             }
             SYSTEM_TOPICS => success.with_json(&self.system_topics()),
-            NAME_SERVER_CONFIG => configuration::listing(&settings(&self.name_server)),
+            NAME_SERVER_CONFIG => configuration::listing(&self.settings()),
             DELETE_ROUTE => {
                 let DeleteRouteRequest { topic, cluster } = request.header()?;
                 self.name_server.delete_route(topic, cluster);
@@ -192,11 +201,23 @@ impl NameServerSession {
         Ok(self.name_server.with_routes(|routes, now| routes.refresh(at, now)))
     }
 
+    fn settings(&self) -> Settings {
+        let apaches: [(&str, &dyn ToString); _] = [
+            ("listenPort", &self.local.port()),
+            (NameServer::ORDER_SETTING, &self.name_server.routes_ordered_topics()),
+            // These have no switch.
+            ("returnOrderTopicConfigToBroker", &true),
+            ("supportActingMaster", &false),
+            ("deleteTopicWithBrokerRegistration", &false),
+        ];
+        configuration::with_own(&apaches, &self.own_settings)
+    }
+
     /// Every cluster and every broker has a topic of its name.
     fn system_topics(&self) -> SystemTopicList {
         let info = self.routes(|routes| routes.cluster_info());
         let master = info.broker_addr_table.values().find_map(|it| it.broker_addrs.get(&MASTER_ID));
-        let broker_addr = master.map(|address| Registration::reachable(address, self.local_ip));
+        let broker_addr = master.map(|address| Registration::reachable(address, self.local.ip()));
         let names = info.cluster_addr_table.into_keys().chain(info.broker_addr_table.into_keys());
         SystemTopicList { topic_list: names.collect(), broker_addr }
     }
@@ -209,7 +230,7 @@ impl NameServerSession {
         broker
             .broker_addrs
             .values_mut()
-            .for_each(|address| *address = Registration::reachable(address, self.local_ip));
+            .for_each(|address| *address = Registration::reachable(address, self.local.ip()));
     }
 }
 
@@ -221,23 +242,13 @@ async fn set_value(name_server: Arc<NameServer>, request: Command) -> Response {
     Ok(Command::success())
 }
 
-async fn configure(name_server: Arc<NameServer>, request: Command) -> Response {
+async fn configure(name_server: Arc<NameServer>, settings: Settings, request: Command) -> Response {
     let key = NameServer::ORDER_SETTING;
-    if let Some(value) = configuration::requested_change(&request, &settings(&name_server), key)? {
+    if let Some(value) = configuration::requested_change(&request, &settings, key)? {
         let invalid = |_| Failure::invalid(&format!("{key} is {value:?}, and not true or false"));
         name_server.route_ordered_topics(value.parse().map_err(invalid)?).await?;
     }
     Ok(Command::success())
-}
-
-fn settings(name_server: &NameServer) -> configuration::Settings {
-    let settings = [
-        (NameServer::ORDER_SETTING, name_server.routes_ordered_topics()),
-        ("returnOrderTopicConfigToBroker", true),
-        ("supportActingMaster", false),
-        ("deleteTopicWithBrokerRegistration", false),
-    ];
-    settings.map(|(key, value)| (key.into(), value.to_string())).into()
 }
 
 fn check_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<(), Failure> {

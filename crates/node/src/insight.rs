@@ -9,6 +9,7 @@ mod journey;
 mod misses;
 mod pending;
 mod skips;
+mod vitals;
 
 pub use ailment::KINDS;
 pub(crate) use doctor::{Doctor, watch};

@@ -9,6 +9,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::body::Subscription;
+
 /// Far from Apache's codes, and small enough for the binary header.
 pub mod code {
     /// Answered with a list of [`Finding`](super::Finding)s.
@@ -63,16 +65,31 @@ reports! {
         pub uptime_millis: i64,
         pub log_bytes: u64,
         pub free_bytes: u64,
+        pub disk_bytes: u64,
         pub retention_millis: i64,
         /// Oldest first.
         pub history: Vec<Sample>,
+        /// Empty for a broker that is one node.
+        pub replicas: Vec<Replica>,
+    }
+
+    pub struct Replica {
+        pub node_id: u16,
+        /// Where clients reach it, or else where it replicates.
+        pub address: String,
+        /// `leader`, `follower`, `learner` or `joining`.
+        pub role: String,
+        pub is_reachable: bool,
+        pub lag_bytes: Option<u64>,
     }
 
     pub struct Sample {
         pub time: i64,
         pub in_per_second: f64,
         pub out_per_second: f64,
-        pub send_latency_millis: f64,
+        /// `None` if nothing was sent.
+        pub send_p50_millis: Option<f64>,
+        pub send_p99_millis: Option<f64>,
         pub lag: u64,
         pub log_bytes: u64,
     }
@@ -182,6 +199,24 @@ reports! {
     pub struct RedriveRequest {
         /// The physical offset of the dead letter.
         pub position: u64,
+    }
+}
+
+impl Interest {
+    /// Spells a subscription one way, so that equal ones compare equal across clients.
+    pub fn of(subscription: &Subscription) -> Self {
+        let Subscription { topic, sub_string, expression_type, .. } = subscription;
+        let (expression_type, expression) = match (expression_type.as_str(), sub_string.trim()) {
+            ("" | "TAG", "" | "*") => ("TAG", "*".into()),
+            ("" | "TAG", tags) => {
+                let mut tags: Vec<_> = tags.split("||").map(str::trim).collect();
+                tags.sort_unstable();
+                tags.dedup();
+                ("TAG", tags.join(" || "))
+            }
+            (other, expression) => (other, expression.into()),
+        };
+        Self { topic: topic.clone(), expression_type: expression_type.into(), expression }
     }
 }
 

@@ -5,10 +5,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogee_protocol::insight::{Finding, Vitals};
+use apogee_protocol::insight::Finding;
 use apogee_protocol::name;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
+use tokio::time::Instant;
 
 use super::ailment::Ailment;
 use super::group_checks::Waits;
@@ -16,6 +17,8 @@ use super::skips::Tallies;
 use crate::{Error, Node};
 
 const INTERVAL: Duration = Duration::from_secs(15);
+/// However often tools ask, examinations take a small share of the time.
+const REST_PER_WORK: u32 = 5;
 const FINDINGS_MAX: usize = 1000;
 /// Each may be a call to a name server.
 const ROUTES_PER_CHECK_MAX: usize = 100;
@@ -38,6 +41,8 @@ pub struct Doctor {
 struct Notes {
     waits: BTreeMap<String, Waits>,
     was_reached: bool,
+    /// Until then, whoever asks gets the last findings.
+    rested: Option<Instant>,
 }
 
 pub async fn watch(node: Arc<Node>) {
@@ -54,16 +59,13 @@ impl Node {
         self.doctor.latest.lock().clone()
     }
 
-    /// Examines the node now. The worst comes first.
+    /// Examines the node now, unless that has only just been done. The worst comes first.
     pub async fn examine(&self) -> Result<Arc<[Finding]>, Error> {
-        let mut notes = match self.doctor.notes.try_lock() {
-            Ok(notes) => notes,
-            // However many ask at once, they share the round that is under way.
-            Err(_) => {
-                drop(self.doctor.notes.lock().await);
-                return Ok(self.findings());
-            }
-        };
+        let mut notes = self.doctor.notes.lock().await;
+        let began = Instant::now();
+        if notes.rested.is_some_and(|rested| began < rested) {
+            return Ok(self.findings());
+        }
         let mut ailments = Vec::from_iter(self.check_disk());
         let mut findings = Vec::new();
         if self.is_leader() {
@@ -77,23 +79,13 @@ impl Node {
         findings.extend(ailments.into_iter().map(Ailment::explain));
         findings.sort_by(|one, other| other.is_critical.cmp(&one.is_critical).then(one.cmp(other)));
         findings.truncate(FINDINGS_MAX);
+        notes.rested = Some(Instant::now() + (began.elapsed() * REST_PER_WORK).min(INTERVAL));
         let findings: Arc<[_]> = findings.into();
         log_changes(
             &std::mem::replace(&mut *self.doctor.latest.lock(), findings.clone()),
             &findings,
         );
         Ok(findings)
-    }
-
-    pub fn vitals(&self) -> Vitals {
-        Vitals {
-            version: env!("CARGO_PKG_VERSION").into(),
-            uptime_millis: self.now().uptime,
-            log_bytes: self.store.log_bytes(),
-            free_bytes: self.store.free_bytes().unwrap_or(0),
-            retention_millis: self.retention_millis(),
-            history: Vec::new(),
-        }
     }
 
     /// Returns the topics that members subscribe to and this broker lacks, each with a group.

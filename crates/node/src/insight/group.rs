@@ -11,7 +11,7 @@ use apogee_protocol::insight::{GroupReport, Interest, MemberReport, QueueReport}
 use apogee_protocol::{OffsetId, name, property};
 use apogee_store::{Position, QueueKey, Slot};
 
-use super::habits::{LastPull, Membership, interest};
+use super::habits::{LastPull, Membership};
 use crate::reading::OwnedMessage;
 use crate::{Caller, Error, Node};
 
@@ -60,7 +60,7 @@ impl Node {
     pub async fn group_report(&self, caller: &Caller, group: &str) -> Result<GroupReport, Error> {
         let settings = self.decide(|broker, _| broker.group_settings(group).cloned())?.await?;
         let roll = self.roll(group);
-        let subscriptions: Vec<_> = self.subscriptions(group).iter().map(interest).collect();
+        let subscriptions: Vec<_> = self.subscriptions(group).iter().map(Interest::of).collect();
         let mut topics = self.inspect(|broker| broker.topics_in_progress(group));
         topics.extend(roll.topics());
         let mut queues = Vec::new();

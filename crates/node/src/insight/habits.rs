@@ -61,7 +61,7 @@ impl Habits {
 
     /// Returns whether they differ from the last ones.
     pub fn note_subscriptions(&self, group: &str, offered: &[Subscription], now: Now) -> bool {
-        let mut interests: Vec<_> = offered.iter().map(interest).collect();
+        let mut interests: Vec<_> = offered.iter().map(Interest::of).collect();
         interests.sort();
         let mut groups = self.groups.lock();
         let new = || Membership { since: now.uptime, ..Membership::default() };
@@ -74,20 +74,4 @@ impl Habits {
     pub fn membership(&self, group: &str) -> Membership {
         self.groups.lock().get(group).cloned().unwrap_or_default()
     }
-}
-
-/// Spells a subscription one way, so that equal ones compare equal across clients.
-pub fn interest(subscription: &Subscription) -> Interest {
-    let Subscription { topic, sub_string, expression_type, .. } = subscription;
-    let (expression_type, expression) = match (expression_type.as_str(), sub_string.trim()) {
-        ("" | "TAG", "" | "*") => ("TAG", "*".into()),
-        ("" | "TAG", tags) => {
-            let mut tags: Vec<_> = tags.split("||").map(str::trim).collect();
-            tags.sort_unstable();
-            tags.dedup();
-            ("TAG", tags.join(" || "))
-        }
-        (other, expression) => (other, expression.into()),
-    };
-    Interest { topic: topic.clone(), expression_type: expression_type.into(), expression }
 }

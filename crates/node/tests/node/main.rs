@@ -2,6 +2,7 @@
 
 mod consuming;
 mod deferred;
+mod insight;
 mod metrics;
 mod rig;
 mod simulation;

@@ -1,0 +1,267 @@
+//! The doctor, journeys, redrives and the lists of what is pending.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogee_broker::{GroupSettings, SendBack, Stored};
+use apogee_node::{Caller, Config, Outcome, Pull, Selection};
+use apogee_protocol::body::{ConsumerData, Heartbeat, Subscription};
+use apogee_protocol::insight::{Finding, PageRequest};
+use apogee_protocol::{Language, OffsetId, property};
+
+use crate::rig::*;
+
+const MINUTE: i64 = 60 * SECOND;
+
+/// A member of group `g`, on a connection of its own.
+struct Member<'a> {
+    rig: &'a Rig,
+    caller: Arc<Caller>,
+    heartbeat: Heartbeat,
+}
+
+impl Rig {
+    async fn join(&self, client_id: &str, subscriptions: &[(&str, &str)]) -> Member<'_> {
+        let (address, way_back) = (self.caller.address, Box::new(Inbox::default()));
+        let caller = Arc::new(Caller::new(address, address, (Language::RUST, 0), way_back));
+        let subscriptions = subscriptions.iter().map(|(topic, tags)| Subscription {
+            topic: topic.to_string(),
+            sub_string: tags.to_string(),
+            sub_version: self.node.now().time,
+            ..Subscription::default()
+        });
+        let consumer = ConsumerData {
+            group_name: "g".into(),
+            subscription_data_set: subscriptions.collect(),
+            ..ConsumerData::default()
+        };
+        let (client_id, consumer_data_set) = (client_id.into(), vec![consumer]);
+        let heartbeat = Heartbeat { client_id, consumer_data_set, ..Heartbeat::default() };
+        let member = Member { rig: self, caller, heartbeat };
+        member.beat().await;
+        pass(1).await;
+        member
+    }
+
+    async fn findings(&self, kind: &str) -> Vec<Finding> {
+        let all = self.node.examine().await.unwrap();
+        all.iter().filter(|finding| finding.kind == kind).cloned().collect()
+    }
+
+    async fn problem(&self, kind: &str) -> String {
+        let [finding] = <[_; 1]>::try_from(self.findings(kind).await).unwrap();
+        finding.problem
+    }
+
+    async fn commit(&self, group: &str, topic: &str, offset: u64) {
+        self.node.commit_offset(group, (topic, 0), offset, true).unwrap().await.unwrap();
+    }
+
+    async fn fail(&self, position: u64, delay_level: i32) {
+        let id = OffsetId { store_host: self.caller.store_host, physical_offset: position };
+        let request = SendBack { group: "g", id, delay_level, reconsume_times_max: None };
+        self.node.send_back(&self.caller, &request).await.unwrap();
+    }
+
+    /// The message's state, and then each group's.
+    async fn states(&self, key: &str) -> String {
+        let journey = self.node.journey(&self.caller, "t", key).await.unwrap().unwrap();
+        let groups = journey.groups.iter().map(|it| format!(" {}:{}", it.group, it.state));
+        journey.state + &groups.collect::<String>()
+    }
+
+    async fn tagged(&self, body: &str, tag: &str) -> Stored {
+        self.send("t", 0, body, &[(property::TAGS, tag)]).await.unwrap()
+    }
+}
+
+impl Member<'_> {
+    async fn beat(&self) {
+        self.rig.node.heartbeat(&self.caller, &self.heartbeat).unwrap().await.unwrap();
+    }
+
+    async fn pull(&self, offset: i64) {
+        let pull = Pull {
+            group: "g",
+            topic: "t",
+            queue: 0,
+            offset,
+            messages_max: 32,
+            bytes_max: usize::MAX,
+            commit: None,
+            hold: Duration::ZERO,
+            selection: Selection::Registered(0),
+        };
+        self.rig.node.pull(&self.caller, pull).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn members_that_filter_differently_are_named_with_what_was_lost() {
+    let (rig, _) = Rig::with_topic(Config::default(), &[]).await;
+    let one = rig.join("one", &[("t", "a || b")]).await;
+    let _same = rig.join("same", &[("t", "b||a")]).await;
+    rig.tagged("before", "a").await;
+    rig.commit("g", "t", 1).await;
+    assert_eq!(*rig.node.examine().await.unwrap(), []);
+
+    let other = rig.join("other", &[("t", "b || c")]).await;
+    for tag in ["a", "a", "b", "c", "unwanted"] {
+        rig.tagged(tag, tag).await;
+    }
+    one.pull(1).await;
+    rig.commit("g", "t", 6).await;
+    for _ in 0..2 {
+        let problem = rig.problem("subscription_conflict").await;
+        assert!(problem.contains(r#""other" wants "b || c""#), "{problem}");
+        assert!(problem.contains("About 3 messages"), "{problem}");
+    }
+    rig.node.disconnect(&other.caller);
+    assert_eq!(rig.findings("subscription_conflict").await, []);
+
+    let _elsewhere = rig.join("elsewhere", &[("missing", "*")]).await;
+    assert_eq!(rig.findings("subscription_conflict").await.len(), 2);
+    assert!(rig.problem("no_route").await.contains("Group g subscribes to topic missing"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shared_client_id_is_told_from_a_reconnection() {
+    let (rig, _) = Rig::with_topic(Config::default(), &[]).await;
+    let first = rig.join("twin", &[("t", "*")]).await;
+    let _second = rig.join("twin", &[("t", "*")]).await;
+    assert_eq!(rig.findings("duplicate_client_id").await, []);
+    first.beat().await;
+    assert!(rig.problem("duplicate_client_id").await.contains("\"twin\""));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standstill_is_a_stuck_message_only_if_somebody_took_it() {
+    let (rig, _) = Rig::with_topic(Config::default(), &[]).await;
+    let member = rig.join("slow", &[("t", "*")]).await;
+    let stored = rig.tagged("poison", "a").await;
+    assert_eq!(*rig.node.examine().await.unwrap(), []);
+    pass(MINUTE).await;
+    assert!(rig.problem("no_consumer").await.contains("No member of group g"));
+
+    member.pull(1).await;
+    let stuck = rig.findings("stuck_offset").await.remove(0);
+    let id: OffsetId = stuck.message_id.unwrap().parse().unwrap();
+    assert_eq!(id.physical_offset, stored.position);
+    assert!(stuck.problem.contains("\"slow\""), "{}", stuck.problem);
+
+    rig.commit("g", "t", 0).await;
+    rig.node.disconnect(&member.caller);
+    assert!(rig.problem("no_consumer").await.contains("has no consumer"));
+    rig.commit("g", "t", 1).await;
+    pass(20 * SECOND).await;
+    assert_eq!(*rig.node.findings(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn unread_messages_are_reported_before_they_expire() {
+    let (rig, _) = Rig::with_topic(Config::default(), &[("retention", "10m")]).await;
+    rig.commit("g", "t", 0).await;
+    rig.tagged("old", "a").await;
+    pass(7 * MINUTE).await;
+    assert_eq!(rig.findings("expiring_unread").await, []);
+    pass(2 * MINUTE).await;
+    assert!(rig.problem("expiring_unread").await.contains("1 message behind"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn low_disk_is_critical_once_sends_are_refused() {
+    let (rig, disk) = Rig::with_topic(Config::default(), &[]).await;
+    for (mebibytes, expected) in [(5000, None), (500, Some(false)), (100, Some(true))] {
+        disk.set_free_bytes(mebibytes << 20);
+        pass(SECOND).await;
+        assert_eq!(rig.findings("low_disk").await.first().map(|it| it.is_critical), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_journey_follows_a_message_to_its_death_and_back() {
+    let (rig, mut disk) = Rig::with_topic(Config::default(), &[]).await;
+    rig.join("member", &[("t", "a"), ("%RETRY%g", "*")]).await;
+    let stored = rig.tagged("m", "a").await;
+    rig.tagged("other", "z").await;
+    rig.commit("idle", "t", 0).await;
+    assert_eq!(rig.states("m").await, "stored g:waiting idle:waiting");
+    rig.commit("g", "t", 2).await;
+    assert_eq!(rig.states("m").await, "stored g:consumed idle:waiting");
+    assert_eq!(rig.states("other").await, "stored g:filtered idle:waiting");
+    assert_eq!(rig.node.journey(&rig.caller, "t", "never").await.unwrap(), None);
+
+    rig.fail(stored.position, 1).await;
+    assert_eq!(rig.states("m").await, "stored g:retrying idle:waiting");
+    pass(2 * SECOND).await;
+    rig.fail(rig.read("%RETRY%g").await.unwrap()[0].position, -1).await;
+    rig.commit("g", "%RETRY%g", 1).await;
+    assert_eq!(rig.states("m").await, "stored g:dead idle:waiting");
+    assert!(rig.problem("dead_letters").await.contains("gave up on 1 message"));
+
+    let letter = rig.read("%DLQ%g").await.unwrap()[0].position;
+    assert!(rig.node.redrive(&rig.caller, "idle", letter).await.is_err());
+    assert!(rig.node.redrive(&rig.caller, "g", stored.position).await.is_err());
+    assert!(rig.node.redrive(&rig.caller, "g", letter).await.unwrap());
+    let rig = rig.reboot(Config::default(), &mut disk).await;
+    assert!(!rig.node.redrive(&rig.caller, "g", letter).await.unwrap());
+    let retries = rig.read("%RETRY%g").await.unwrap();
+    assert_eq!(Vec::from_iter(retries.iter().map(|it| it.reconsume_times)), [1, 0]);
+    assert_eq!(rig.read("t").await.unwrap().len(), 2);
+    assert_eq!(rig.findings("dead_letters").await, []);
+    rig.commit("g", "%RETRY%g", 2).await;
+    assert!(rig.states("m").await.starts_with("stored g:consumed"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_pops_gets_its_dead_letter_from_the_queue_again() {
+    let (rig, _) = Rig::with_topic(Config::default(), &[]).await;
+    let settings = GroupSettings { retries_max: 0, ..GroupSettings::default() };
+    rig.node.put_group("workers", settings).unwrap().await.unwrap();
+    let pop = pop_of("t", 1, SECOND);
+    rig.tagged("m", "a").await;
+    rig.pop(&pop, 0).await.unwrap();
+    assert_eq!(rig.states("m").await, "stored workers:in_flight");
+    pass(2 * SECOND).await;
+    assert_eq!(rig.pop(&pop, 0).await.unwrap().1, []);
+    assert_eq!(rig.states("m").await, "stored workers:dead");
+
+    let letter = rig.read("%DLQ%workers").await.unwrap()[0].position;
+    assert!(rig.node.redrive(&rig.caller, "workers", letter).await.unwrap());
+    assert_eq!(rig.states("m").await, "stored workers:waiting");
+    let (pop_time, again) = rig.pop(&pop, 0).await.unwrap();
+    assert_eq!((bodies(&again), again[0].reconsume_times), (vec!["m"], 0));
+    rig.ack(&pop, pop_time, &again[0]).await.unwrap();
+    assert_eq!(rig.states("m").await, "stored workers:consumed");
+    assert_eq!(rig.node.group_report(&rig.caller, "workers").await.unwrap().dead_letters, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn timers_and_transactions_are_paged_until_they_are_settled() {
+    let (rig, _) = Rig::with_topic(Config::default(), &[]).await;
+    rig.put_topic("u", 1, &[]).await.unwrap();
+    for (topic, body, minutes) in [("t", "c", 3), ("t", "a", 1), ("u", "x", 1), ("t", "b", 2)] {
+        rig.schedule(topic, body, minutes * MINUTE).await.unwrap();
+    }
+    rig.node.recall(&rig.caller, "t", "b").await.unwrap();
+    let (mut request, mut ids) = (PageRequest { limit: 1, ..PageRequest::default() }, Vec::new());
+    loop {
+        let page = rig.node.pending_timers(&rig.caller, Some("t"), &request).await.unwrap();
+        ids.extend(page.items.into_iter().map(|timer| timer.id));
+        let Some(next) = page.next else { break };
+        request.after = next;
+    }
+    assert_eq!(ids, ["a", "c"]);
+    assert_eq!([rig.states("a").await, rig.states("b").await], ["scheduled", "cancelled"]);
+
+    let dropped = rig.prepare("t", "dropped", 0).await.unwrap();
+    rig.prepare("t", "open", 0).await.unwrap();
+    rig.end(dropped, Outcome::Rollback).await.unwrap();
+    let request = PageRequest { limit: 9, ..PageRequest::default() };
+    let page = rig.node.undecided_transactions(&rig.caller, None, &request).await.unwrap();
+    assert_eq!(Vec::from_iter(page.items.iter().map(|half| &half.id)), ["open"]);
+    assert_eq!(
+        [rig.states("open").await, rig.states("dropped").await],
+        ["undecided", "rolled_back"]
+    );
+}

@@ -1,19 +1,49 @@
-//! Operations that change the cluster.
+//! What an operator does: topics, groups, messages, dead letters, and the cluster's health.
+//!
+//! All of it works with Apache RocketMQ too, except where a method says that it needs Apogee.
+//! Descriptions implement `Serialize`, in the form that Apogee's command line and HTTP API print.
+//!
+//! ```no_run
+//! # use apogee_client::{Client, admin::Redrive};
+//! # async fn example(client: Client) -> Result<(), apogee_client::Error> {
+//! let admin = client.admin();
+//! let mailer = admin.describe_group("mailer").await?;
+//! println!("{} waiting, {} dead", mailer.lag, mailer.dead_letters);
+//! admin.redrive("mailer", &Redrive::new().tag("paid").rate(50), |_| {}).await?;
+//! # Ok(())
+//! # }
+//! ```
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+mod apache;
+mod browse;
+mod dead_letters;
+mod groups;
+mod health;
+mod json;
+mod messages;
+mod page;
+mod pending;
+mod progress;
+mod seek;
+mod topics;
 
-use apogee_protocol::body::{self, SetRequestMode};
-use apogee_protocol::code::request;
+use apogee_protocol::body::system::TOOLS_GROUP;
+use apogee_protocol::body::{MASTER_ID, Route};
 use apogee_protocol::{Command, name};
-use tokio::time::{Instant, sleep};
+pub use dead_letters::{DeadLetter, Redrive};
+pub use groups::{Group, RequestMode};
+pub use health::{Broker, Finding, Severity};
+pub use messages::{Standing, Step, Trace};
+pub use page::{Bookmark, Page};
+pub use pending::{Timer, Undecided};
+pub use progress::{GroupDescription, Member, QueueLag, Subscription};
+pub use seek::{Move, SeekPlan};
+use serde::de::DeserializeOwned;
+pub use topics::{QueueExtent, Topic, TopicDescription};
 
-use crate::error::check_range;
-use crate::{Client, Error, ErrorKind, clock};
-
-const QUEUES_DEFAULT: u32 = 8;
-/// How often a name server is asked whether it has heard of a new topic.
-const ROUTE_POLL_INTERVAL: Duration = Duration::from_millis(50);
+use crate::client::{Shared, missing};
+use crate::raw::Failure;
+use crate::{Client, Error};
 
 /// Made by [`Client::admin`].
 #[derive(Clone, Debug)]
@@ -21,169 +51,92 @@ pub struct Admin {
     client: Client,
 }
 
-/// A topic's settings.
-///
-/// ```
-/// # use std::time::Duration;
-/// # use apogee_client::admin::Topic;
-/// let payments = Topic::new("payments").queues(4).dedup_window(Duration::from_secs(600));
-/// ```
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Topic {
-    name: String,
-    queues: Option<u32>,
-    cluster: Option<String>,
-    attributes: BTreeMap<String, String>,
-}
-
-impl Topic {
-    /// A topic on every broker, with the queues that it already has, or else eight.
-    pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), queues: None, cluster: None, attributes: BTreeMap::new() }
-    }
-
-    /// Sets the number of queues on each broker, from 1 to 65,536.
-    pub fn queues(mut self, queues: u32) -> Self {
-        self.queues = Some(queues);
-        self
-    }
-
-    /// Puts the topic only on the brokers of this cluster.
-    pub fn cluster(mut self, cluster: impl Into<String>) -> Self {
-        self.cluster = Some(cluster.into());
-        self
-    }
-
-    /// Stores a message once if it is sent again within this time, with the same unique key and
-    /// body. Only Apogee brokers can do this.
-    pub fn dedup_window(self, window: Duration) -> Self {
-        let text = match window.subsec_nanos() {
-            0 => format!("{}s", window.as_secs()),
-            _ => format!("{}ms", clock::millis_rounded_up(window)),
-        };
-        self.attribute("dedup.window", text)
-    }
-
-    /// Ends the deduplication window early, once it holds this many messages.
-    pub fn dedup_entries(self, entries: u64) -> Self {
-        self.attribute("dedup.entries", entries.to_string())
-    }
-
-    /// Sets one of the broker's topic attributes, such as `message.type`.
-    pub fn attribute(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.attributes.insert(name.into(), value.into());
-        self
-    }
-
-    fn attribute_changes(&self) -> Result<String, Error> {
-        let changes = self.attributes.iter().map(|(name, value)| {
-            if [name, value].iter().any(|text| text.is_empty() || text.contains([',', '='])) {
-                return Err(Error::invalid(format!(
-                    "the attribute {name:?} is empty or has , or ="
-                )));
-            }
-            Ok(format!("+{name}={value}"))
-        });
-        Ok(changes.collect::<Result<Vec<_>, _>>()?.join(","))
-    }
-}
-
-/// How push consumers that are [assigned by the broker](crate::ConsumerBuilder::assigned_by_broker)
-/// get a topic's messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum RequestMode {
-    /// Each queue has one owner, which pulls it.
-    Pull,
-    /// Every member pops from every queue.
-    Pop,
-    /// Every member pops from its own queues, and from those of this many other members.
-    PopSharing(u16),
-}
-
 impl Admin {
     pub(crate) fn new(client: Client) -> Self {
         Self { client }
     }
 
-    /// Creates a topic, or changes it if it exists, and waits until it has a route.
-    /// Returns the names of its brokers.
-    pub async fn create_topic(&self, topic: Topic) -> Result<Vec<String>, Error> {
-        let shared = &self.client.shared;
-        shared.check_open()?;
-        let name = shared.namespace.wrap(&topic.name);
-        name::check_topic(&topic.name).and(name::check_topic(&name)).map_err(Error::of_name)?;
-        let count = match topic.queues {
-            Some(count) => count,
-            // Fewer queues would strand messages, and any other number would move order keys.
-            None => {
-                let route = shared.routes.fetch(&topic.name, Duration::ZERO).await?;
-                let existing = route.readable.iter().filter(|_| route.exists);
-                existing.map(|queue| queue.id() + 1).max().unwrap_or(QUEUES_DEFAULT)
-            }
-        };
-        check_range("the number of queues", count, 1..=1 << 16)?;
-        let attributes = topic.attribute_changes()?;
-        let known = shared.routes.fetch_cluster().await?.broker_addr_table.into_values();
-        let brokers: Vec<_> = known
-            .filter(|broker| topic.cluster.as_ref().is_none_or(|wanted| *wanted == broker.cluster))
-            .map(|broker| broker.broker_name)
-            .collect();
-        if brokers.is_empty() {
-            return Err(Error::unavailable("the name servers know no broker to put the topic on"));
-        }
-        for broker in &brokers {
-            let link = shared.routes.master(broker)?.link();
-            let call = link.create_topic(&name, count, Some(&attributes));
-            let result = call.within(shared.request_timeout).await;
-            result.map_err(|failure| Error::of_write(failure).context(broker))?;
-        }
-        // Apache answers before it has told the name servers.
-        let deadline = Instant::now() + shared.request_timeout;
-        loop {
-            let route = shared.routes.fetch(&topic.name, Duration::ZERO).await?;
-            let queues = route
-                .readable
-                .iter()
-                .filter(|queue| brokers.iter().any(|broker| broker == queue.broker()));
-            if queues.count() == brokers.len() * count as usize {
-                return Ok(brokers);
-            }
-            if Instant::now() > deadline {
-                let text = format!("the topic {} was created, and has no route yet", topic.name);
-                return Err(Error::new(ErrorKind::TimedOut, text));
-            }
-            sleep(ROUTE_POLL_INTERVAL).await;
-        }
+    fn open(&self) -> Result<&Shared, Error> {
+        self.client.shared.check_open().map(|()| &*self.client.shared)
     }
 
-    /// Sets a group's mode for a topic, on each of the topic's brokers. Running consumers follow at
-    /// their next rebalance.
-    pub async fn set_request_mode(
-        &self,
-        topic: &str,
-        group: &str,
-        mode: RequestMode,
-    ) -> Result<(), Error> {
-        let shared = &self.client.shared;
-        shared.check_open()?;
-        let (mode, pop_share_queue_num) = match mode {
-            RequestMode::Pull => (body::RequestMode::Pull, 0),
-            RequestMode::Pop => (body::RequestMode::Pop, -1),
-            RequestMode::PopSharing(members) => (body::RequestMode::Pop, members.into()),
-        };
-        let request = Command::new(request::SET_REQUEST_MODE).with_json(&SetRequestMode {
-            topic: shared.namespace.wrap(topic).into_owned(),
-            consumer_group: shared.registry.group_name(group)?,
-            mode,
-            pop_share_queue_num,
-        });
-        for broker in &shared.routes.existing(topic).await?.brokers {
-            let call = shared.routes.master(broker)?.link().call(request.clone());
-            let result = call.within(shared.request_timeout).await;
-            result.map_err(|failure| Error::of_write(failure).context(broker))?;
-        }
-        Ok(())
+    fn wire_topic(&self, topic: &str) -> Result<String, Error> {
+        let wire = self.client.shared.namespace.wrap(topic);
+        name::check_topic(topic).and(name::check_topic(&wire)).map_err(Error::of_name)?;
+        Ok(wire.into_owned())
     }
+
+    /// Those of the brokers' names that are in the client's namespace, without it, and sorted.
+    fn in_namespace(&self, names: Vec<String>) -> Vec<String> {
+        let namespace = &self.client.shared.namespace;
+        let own = names.iter().filter(|name| namespace.wrap(name) == **name);
+        let mut own: Vec<_> = own.map(|name| namespace.strip(name)).collect();
+        own.sort_unstable();
+        own
+    }
+
+    /// The names of the brokers that have a master.
+    async fn masters(&self) -> Result<Vec<String>, Error> {
+        let mut brokers = self.brokers().await?;
+        brokers.retain(|broker| broker.addresses.contains_key(&MASTER_ID));
+        if brokers.is_empty() {
+            return Err(Error::unavailable("the name servers know no broker that has a master"));
+        }
+        Ok(brokers.into_iter().map(|broker| broker.name).collect())
+    }
+
+    /// Past the client's cache, which would keep refreshing every topic that an operator looked at.
+    async fn route(&self, topic: &str) -> Result<Route, Error> {
+        let (routes, wire) = (&self.open()?.routes, self.wire_topic(topic)?);
+        let route = routes.name_servers.ask(|link| link.route(&wire));
+        let (route, _) = tokio::try_join!(route, routes.fetch_cluster())?;
+        let mut route = route.ok_or_else(|| missing(topic))?;
+        route.queue_datas.sort_by(|one, other| one.broker_name.cmp(&other.broker_name));
+        Ok(route)
+    }
+
+    /// A request that changes nothing.
+    async fn ask(&self, broker: &str, request: Command) -> Result<Command, Error> {
+        self.call(broker, request, Error::of_read).await
+    }
+
+    /// A request that changes something.
+    async fn tell(&self, broker: &str, request: Command) -> Result<Command, Error> {
+        self.call(broker, request, Error::of_write).await
+    }
+
+    /// `None` if the broker answers with one of the `absent` codes.
+    async fn ask_for<T: DeserializeOwned>(
+        &self,
+        broker: &str,
+        request: Command,
+        absent: &[i32],
+    ) -> Result<Option<T>, Error> {
+        unless(self.ask(broker, request).await, absent)?.as_ref().map(decode).transpose()
+    }
+
+    async fn call(
+        &self,
+        broker: &str,
+        request: Command,
+        explain: fn(Failure) -> Error,
+    ) -> Result<Command, Error> {
+        let shared = self.open()?;
+        let call = shared.routes.master(broker)?.link().call(request);
+        call.within(shared.request_timeout)
+            .await
+            .map_err(|failure| explain(failure).context(broker))
+    }
+}
+
+/// `None` for a refusal with one of these codes.
+fn unless<T>(result: Result<T, Error>, codes: &[i32]) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.broker_code().is_some_and(|code| codes.contains(&code)) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn decode<T: DeserializeOwned>(response: &Command) -> Result<T, Error> {
+    response.json().map_err(|error| Error::of_read(error.into()))
 }

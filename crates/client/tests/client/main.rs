@@ -3,6 +3,7 @@
 
 #![cfg(test)]
 
+mod admin;
 mod faults;
 mod java;
 mod orderly;

@@ -1,0 +1,218 @@
+//! The brokers of a cluster, and what is wrong with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use apogee_protocol::Command;
+use apogee_protocol::body::MASTER_ID;
+use apogee_protocol::code::response;
+use apogee_protocol::insight::{self, Vitals, code};
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use super::{Admin, decode, unless};
+use crate::{Error, ErrorKind};
+
+/// A broker as the name servers know it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Broker {
+    /// Its name, which its replicas share.
+    pub name: String,
+    /// The cluster that it belongs to.
+    pub cluster: String,
+    /// By broker id. Zero is the one that takes writes.
+    pub addresses: BTreeMap<u64, String>,
+}
+
+/// How urgent a [`Finding`] is. The worst sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Severity {
+    /// Messages are being lost or refused, or are about to be.
+    Critical,
+    /// Something needs a look.
+    Warning,
+}
+
+/// Something that is wrong, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// How urgent it is.
+    pub severity: Severity,
+    /// A stable name, such as `stuck_offset`.
+    pub kind: String,
+    /// The topic that it is about.
+    pub topic: Option<String>,
+    /// The group that it is about.
+    pub group: Option<String>,
+    /// The offset id of the message that it is about.
+    pub message_id: Option<String>,
+    /// What is wrong, for people.
+    pub problem: String,
+    /// What to do, for people. Commands are between backticks.
+    pub remedy: String,
+    /// The broker that reported it, or that it is about.
+    pub broker: Option<String>,
+}
+
+impl Finding {
+    fn from_wire(wire: insight::Finding, broker: Option<&str>) -> Self {
+        let insight::Finding { kind, is_critical, topic, group, message_id, problem, remedy } =
+            wire;
+        let severity = if is_critical { Severity::Critical } else { Severity::Warning };
+        Self {
+            severity,
+            kind,
+            topic,
+            group,
+            message_id,
+            problem,
+            remedy,
+            broker: broker.map(Into::into),
+        }
+    }
+
+    /// One that only a client can make.
+    fn seen(kind: &str, broker: Option<&str>, problem: String, remedy: &str) -> Self {
+        let (kind, remedy) = (kind.into(), remedy.into());
+        let wire =
+            insight::Finding { kind, is_critical: true, problem, remedy, ..Default::default() };
+        Self::from_wire(wire, broker)
+    }
+
+    fn warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+}
+
+impl Admin {
+    /// Every broker, by name.
+    pub async fn brokers(&self) -> Result<Vec<Broker>, Error> {
+        let known = self.open()?.routes.fetch_cluster().await?.broker_addr_table.into_values();
+        let brokers = known.map(|data| Broker {
+            name: data.broker_name,
+            cluster: data.cluster,
+            addresses: data.broker_addrs,
+        });
+        Ok(brokers.collect())
+    }
+
+    /// Examines the cluster: whether its servers can be reached from here, and all that its Apogee
+    /// brokers find themselves. The worst comes first.
+    pub async fn findings(&self) -> Result<Vec<Finding>, Error> {
+        let brokers = self.brokers().await?;
+        let (mut findings, reports) = tokio::join!(
+            self.check_name_servers(),
+            join_all(brokers.iter().map(|broker| self.check_broker(broker)))
+        );
+        for report in reports {
+            findings.append(&mut report?);
+        }
+        findings.sort();
+        // Brokers that share a group or a topic find the same.
+        findings.dedup_by(|one, other| {
+            (one.topic.is_some() || one.group.is_some()) && one.problem == other.problem
+        });
+        Ok(findings)
+    }
+
+    /// For Apogee's console. `None` for an Apache broker.
+    #[doc(hidden)]
+    pub async fn vitals(&self, broker: &str) -> Result<Option<Vitals>, Error> {
+        self.ask_for(broker, Command::new(code::VITALS), &[response::NOT_SUPPORTED]).await
+    }
+
+    /// For Apogee's console. Succeeds if a broker accepts the client's credentials, and if asked,
+    /// gives them the right to look at the cluster.
+    #[doc(hidden)]
+    pub async fn sign_in(&self, to_cluster: bool) -> Result<(), Error> {
+        let brokers = self.masters().await?;
+        let code = if to_cluster { code::VITALS } else { code::SIGN_IN };
+        let attempts = brokers.iter().map(|broker| {
+            Box::pin(async move {
+                let answer = self.ask(broker, Command::new(code)).await;
+                unless(answer, &[response::NOT_SUPPORTED])
+            })
+        });
+        futures_util::future::select_ok(attempts).await.map(drop)
+    }
+
+    async fn check_broker(&self, broker: &Broker) -> Result<Vec<Finding>, Error> {
+        let name = &*broker.name;
+        let Some(address) = broker.addresses.get(&MASTER_ID) else {
+            let problem = format!("Broker {name} has no leader, so it takes no sends.");
+            let remedy = "Start the replicas that are down: a leader needs a majority of them.";
+            return Ok(vec![Finding::seen("missing_replica", Some(name), problem, remedy)]);
+        };
+        let link = self.open()?.routes.master(name)?.link();
+        if let Err(failure) = link.connected().await {
+            let problem = format!(
+                "Clients are told that broker {name} is at {address}, and from here they {failure}."
+            );
+            let remedy = "Set the broker's --advertise (brokerIP1 in a broker.conf) to a host and \
+                port that clients can reach, and open that port in the firewall.";
+            return Ok(vec![Finding::seen("unreachable_address", Some(name), problem, remedy)]);
+        }
+        let unexamined = |cause: &str, remedy| {
+            let problem = format!("Broker {name} was not examined: {cause}.");
+            Ok(vec![Finding::seen("unexamined", Some(name), problem, remedy).warning()])
+        };
+        match self.ask(name, Command::new(code::FINDINGS)).await {
+            Ok(answer) => {
+                let found: Vec<_> = decode(&answer)?;
+                Ok(found.into_iter().map(|wire| Finding::from_wire(wire, Some(name))).collect())
+            }
+            Err(error) if error.broker_code() == Some(response::NOT_SUPPORTED) => unexamined(
+                "it can be reached, but only Apogee brokers examine themselves",
+                "Check its groups with `apogee group list`.",
+            ),
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                unexamined(&error.to_string(), "See the broker's log.")
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Name servers do not talk to each other, so each must have been told of every broker.
+    async fn check_name_servers(&self) -> Vec<Finding> {
+        let shared = &self.client.shared;
+        let peers = shared.routes.name_servers.peers();
+        let calls = peers.iter().map(|it| it.link().cluster_info().within(shared.request_timeout));
+        let answers = join_all(calls).await;
+        let all: BTreeSet<_> =
+            answers.iter().flatten().flat_map(|info| info.broker_addr_table.keys()).collect();
+        let mut findings = Vec::new();
+        if all.is_empty() {
+            let problem = "No broker is registered, so no topic has a route.".into();
+            let remedy = "Start a broker with --namesrv set to these name servers.";
+            findings.push(Finding::seen("no_route", None, problem, remedy));
+        }
+        for (peer, answer) in peers.iter().zip(&answers) {
+            let address = &peer.address;
+            match answer {
+                Ok(info) => {
+                    let unknown =
+                        all.iter().filter(|it| !info.broker_addr_table.contains_key(**it));
+                    findings.extend(unknown.map(|broker| {
+                        let problem = format!(
+                            "The name server {address} does not know broker {broker}, so clients \
+                             that ask it get no route to that broker's topics."
+                        );
+                        let remedy = "List every name server in the broker's --namesrv.";
+                        Finding::seen("no_route", Some(broker), problem, remedy)
+                    }));
+                }
+                Err(failure) => {
+                    let problem = format!("The name server {address} does not answer: {failure}.");
+                    let remedy = "Start it, or take it off the list that clients are given.";
+                    findings.push(
+                        Finding::seen("unreachable_address", None, problem, remedy).warning(),
+                    );
+                }
+            }
+        }
+        findings
+    }
+}

@@ -1,0 +1,264 @@
+//! Finding a message by id or key, and telling what has become of it.
+
+use std::net::SocketAddr;
+use std::time::SystemTime;
+
+use apogee_protocol::code::request;
+use apogee_protocol::code::response::{
+    NO_PERMISSION, NOT_SUPPORTED, QUERY_NOT_FOUND, SYSTEM_ERROR, TOPIC_NOT_EXIST,
+};
+use apogee_protocol::header::{QueryMessageRequest, TopicRequest, ViewMessageRequest};
+use apogee_protocol::insight::{Journey, JourneyRequest, code};
+use apogee_protocol::{Command, OffsetId, property};
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+
+use super::{Admin, Bookmark, json, unless};
+use crate::{Error, ErrorKind, Received, clock};
+
+/// Keys are indexed by topic, so a search that names none has to ask about each.
+const SEARCHED_TOPICS_MAX: usize = 1000;
+const PARALLEL_SEARCHES: usize = 8;
+const FOUND_MAX: usize = 64;
+
+/// What [`Admin::trace`] tells.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Trace {
+    /// The id that the producer gave the message.
+    pub id: String,
+    /// The topic that it was sent to.
+    pub topic: String,
+    /// `stored`, `scheduled`, `cancelled`, `undecided`, `rolled_back` or `expired`.
+    pub state: String,
+    /// What has happened, in order.
+    pub steps: Vec<Step>,
+    /// Where it stands in each group of its topic, once it is stored.
+    pub groups: Vec<Standing>,
+    /// The message, unless it was rolled back or has expired.
+    pub message: Option<Received>,
+}
+
+/// Something that happened to a message.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Step {
+    /// When it happened, or will.
+    #[serde(serialize_with = "json::time")]
+    pub time: SystemTime,
+    /// The group in which it happened.
+    pub group: Option<String>,
+    /// What happened, for people.
+    pub text: String,
+}
+
+/// What has become of a message in one group.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Standing {
+    /// The group.
+    pub group: String,
+    /// `waiting`, `in_flight`, `consumed`, `filtered`, `retrying`, `cancelled`, `dead`, or
+    /// `broadcast` if only the members know.
+    pub state: String,
+    /// A sentence for people.
+    pub detail: String,
+}
+
+impl Admin {
+    /// The message with this id, whether that is the producer's or a broker's offset id. Apogee
+    /// also finds timers and undecided transactions. Without a topic, up to 1,000 are searched.
+    pub async fn message(&self, id: &str, topic: Option<&str>) -> Result<Received, Error> {
+        if let Some(message) = self.at_offset_id(id).await? {
+            return Ok(message);
+        }
+        let found = self.search(topic, |broker, topic| async move {
+            match unless(self.journey(&broker, &topic, id).await, &[NOT_SUPPORTED])? {
+                Some(Some(journey)) => {
+                    Ok(Vec::from_iter(self.view(&broker, journey.position).await?))
+                }
+                Some(None) => Ok(Vec::new()),
+                None => self.query(&broker, &topic, id, 0, true).await,
+            }
+        });
+        found.await?.into_iter().max_by_key(Bookmark::of).ok_or_else(|| no_message(id))
+    }
+
+    /// The newest 64 messages that have this key and were stored since a time, newest first.
+    /// Without a topic, up to 1,000 are searched.
+    pub async fn find(
+        &self,
+        key: &str,
+        topic: Option<&str>,
+        since: Option<SystemTime>,
+    ) -> Result<Vec<Received>, Error> {
+        let since = since.map_or(0, |since| clock::millis(clock::since_epoch(since)));
+        let query = |broker: String, topic: String| async move {
+            self.query(&broker, &topic, key, since, false).await
+        };
+        let mut found = self.search(topic, query).await?;
+        found.sort_by_key(|message| std::cmp::Reverse(Bookmark::of(message)));
+        found.dedup_by(|one, other| one.offset_id() == other.offset_id());
+        found.truncate(FOUND_MAX);
+        Ok(found)
+    }
+
+    /// Where a message is, from the broker's own records. Takes what [`message`](Self::message)
+    /// takes. Needs Apogee.
+    pub async fn trace(&self, id: &str, topic: Option<&str>) -> Result<Trace, Error> {
+        let namespace = &self.client.shared.namespace;
+        let named = self.at_offset_id(id).await?;
+        let id = named.as_ref().map_or(id, Received::id);
+        let mut found = match &named {
+            Some(message) => {
+                let (broker, own) = (message.queue().broker(), message.queue().topic());
+                let first =
+                    message.property(property::RETRY_TOPIC).filter(|_| own.starts_with('%'));
+                let mut found = Vec::new();
+                // A dead letter may have outlived its original.
+                for topic in first.map(|it| namespace.strip(it)).into_iter().chain([own.into()]) {
+                    if let Some(journey) = self.journey(broker, &topic, id).await? {
+                        found.push((broker.to_owned(), topic, journey));
+                        break;
+                    }
+                }
+                found
+            }
+            None => {
+                let ask = |broker: String, topic: String| async move {
+                    let journey = self.journey(&broker, &topic, id).await?;
+                    Ok(Vec::from_iter(journey.map(|journey| (broker, topic, journey))))
+                };
+                self.search(topic, ask).await?
+            }
+        };
+        let (broker, topic, journey) = found.pop().ok_or_else(|| no_message(id))?;
+        let steps = journey.steps.into_iter().map(|step| Step {
+            time: clock::time_of(step.time),
+            group: step.group.map(|group| namespace.strip(&group)),
+            text: step.text,
+        });
+        let groups = journey.groups.into_iter().map(|it| Standing {
+            group: namespace.strip(&it.group),
+            state: it.state,
+            detail: it.detail,
+        });
+        Ok(Trace {
+            id: id.into(),
+            topic,
+            state: journey.state,
+            steps: steps.collect(),
+            groups: groups.collect(),
+            message: match &named {
+                Some(message) => Some(message.clone()),
+                None => self.view(&broker, journey.position).await?,
+            },
+        })
+    }
+
+    /// Asks each broker about the topic, or about every topic. A failure counts only if nothing was
+    /// found, and a lack of rights only if it is all there was.
+    async fn search<T, F>(
+        &self,
+        topic: Option<&str>,
+        ask: impl Fn(String, String) -> F,
+    ) -> Result<Vec<T>, Error>
+    where
+        F: Future<Output = Result<Vec<T>, Error>>,
+    {
+        let mut places = Vec::new();
+        if let Some(topic) = topic {
+            let queues = self.route(topic).await?.queue_datas;
+            places.extend(queues.into_iter().map(|data| (data.broker_name, topic.to_owned())));
+        } else {
+            let (topics, brokers) = tokio::try_join!(self.topics(), self.masters())?;
+            if topics.len() > SEARCHED_TOPICS_MAX {
+                let text =
+                    format!("name the topic: there are over {SEARCHED_TOPICS_MAX} to search");
+                return Err(Error::invalid(text));
+            }
+            for topic in topics {
+                places.extend(brokers.iter().map(|broker| (broker.clone(), topic.clone())));
+            }
+        }
+        let asks: Vec<_> = places.into_iter().map(|(broker, topic)| ask(broker, topic)).collect();
+        let answers: Vec<_> = stream::iter(asks).buffered(PARALLEL_SEARCHES).collect().await;
+        let may_see_some = answers.iter().any(Result::is_ok);
+        let (mut found, mut failure) = (Vec::new(), None);
+        for answer in answers {
+            match answer {
+                Ok(mut part) => found.append(&mut part),
+                Err(error) if may_see_some && error.broker_code() == Some(NO_PERMISSION) => {}
+                Err(error) => failure = Some(error),
+            }
+        }
+        failure.filter(|_| found.is_empty()).map_or(Ok(found), Err)
+    }
+
+    /// `None` if this is no offset id. A producer's id may well look like one.
+    ///
+    /// The address in the id is never dialled, since anybody can make one up. It is compared with
+    /// the brokers', which may have several: one for each replica and network.
+    async fn at_offset_id(&self, id: &str) -> Result<Option<Received>, Error> {
+        let Ok(OffsetId { store_host, physical_offset }) = id.parse() else { return Ok(None) };
+        let brokers = self.brokers().await?;
+        let addresses = |broker: &super::Broker| Vec::from_iter(broker.addresses.values().cloned());
+        let is_exact = |address: &String| address.parse::<SocketAddr>() == Ok(store_host);
+        let port = format!(":{}", store_host.port());
+        let exact = brokers.iter().find(|broker| addresses(broker).iter().any(is_exact));
+        let candidates = brokers.iter().filter(|broker| match exact {
+            Some(exact) => exact.name == broker.name,
+            None => addresses(broker).iter().any(|address| address.ends_with(&port)),
+        });
+        let views = join_all(candidates.map(|it| self.view(&it.name, physical_offset))).await;
+        let views = views.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let mut found: Vec<_> = views.into_iter().flatten().collect();
+        if found.len() > 1 {
+            found.retain(|message| message.offset_id().eq_ignore_ascii_case(id));
+        }
+        Ok(found.pop())
+    }
+
+    async fn view(&self, broker: &str, physical_offset: u64) -> Result<Option<Received>, Error> {
+        let header = ViewMessageRequest { physical_offset, topic: None };
+        let answer =
+            self.ask(broker, Command::new(request::VIEW_MESSAGE).with_header(&header)).await;
+        let Some(answer) = unless(answer, &[SYSTEM_ERROR])? else { return Ok(None) };
+        Ok(self.messages_in(&answer.body, broker)?.pop())
+    }
+
+    async fn journey(&self, broker: &str, topic: &str, id: &str) -> Result<Option<Journey>, Error> {
+        let request = Command::new(code::JOURNEY)
+            .with_header(&TopicRequest { topic: &self.wire_topic(topic)? })
+            .with_json(&JourneyRequest { unique_key: id.into() });
+        self.ask_for(broker, request, &[QUERY_NOT_FOUND]).await
+    }
+
+    async fn query(
+        &self,
+        broker: &str,
+        topic: &str,
+        key: &str,
+        begin_time: i64,
+        by_unique_key: bool,
+    ) -> Result<Vec<Received>, Error> {
+        let request = Command::new(request::QUERY_MESSAGE).with_header(&QueryMessageRequest {
+            topic: &self.wire_topic(topic)?,
+            key,
+            max_count: FOUND_MAX as i32,
+            begin_time,
+            end_time: i64::MAX,
+            by_unique_key,
+        });
+        let answer = unless(self.ask(broker, request).await, &[QUERY_NOT_FOUND, TOPIC_NOT_EXIST])?;
+        let mut found = self.messages_in(&answer.map(|it| it.body).unwrap_or_default(), broker)?;
+        // Apache compares only hashes.
+        found.retain(|message| message.id() == key || message.keys().any(|own| own == key));
+        Ok(found)
+    }
+}
+
+fn no_message(id: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("no message has the id {id:?}"))
+}

@@ -1,20 +1,17 @@
 //! `apogee consume`
 
-use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::ensure;
 use apogee_client::offsets::MemoryStore;
 use apogee_client::{Client, Filter, Message, Position, Producer, Received};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::output::Format;
+use crate::output::{Format, time};
 use crate::session::{Globals, is_broken_pipe};
 
 /// The group that RocketMQ's own tools read with. No offset is saved under it.
@@ -36,7 +33,7 @@ pub struct Options {
     group: Option<String>,
     /// Where to start if the group has no offset: earliest, latest, an offset, a time in UTC such
     /// as 2030-01-31T09:00:00Z, or an age such as 15m.
-    #[arg(long, value_name = "POSITION", default_value = "earliest", value_parser = position)]
+    #[arg(long, value_name = "POSITION", default_value = "earliest")]
     from: Position,
     /// Only messages with one of these tags, separated by commas.
     #[arg(long, value_delimiter = ',', conflicts_with = "sql")]
@@ -65,21 +62,6 @@ pub struct Options {
     raw: bool,
 }
 
-fn position(text: &str) -> Result<Position, &'static str> {
-    let ago = |age| std::time::SystemTime::now().checked_sub(age);
-    let time = || {
-        humantime::parse_rfc3339_weak(text)
-            .ok()
-            .or_else(|| ago(humantime::parse_duration(text).ok()?))
-    };
-    match text {
-        "earliest" => Some(Position::Earliest),
-        "latest" => Some(Position::Latest),
-        _ => text.parse().ok().map(Position::Offset).or_else(|| time().map(Position::Time)),
-    }
-    .ok_or("give earliest, latest, an offset, a time or an age")
-}
-
 type Field = fn(&Received) -> Vec<u8>;
 
 /// Pieces of text, each followed by a field.
@@ -100,7 +82,7 @@ impl Template {
                 "offset" => |message| message.offset().to_string().into(),
                 "tag" => |message| message.tag().unwrap_or_default().into(),
                 "keys" => |message| Vec::from_iter(message.keys()).join(",").into(),
-                "time" => |message| stored_at(message).into(),
+                "time" => |message| time(message.stored_at()).into(),
                 "retries" => |message| message.retries().to_string().into(),
                 _ => return Err(format!("there is no field {{{name}}}")),
             };
@@ -119,36 +101,6 @@ impl Template {
         }
         line
     }
-}
-
-/// Empty for a time past the year 9999.
-fn stored_at(message: &Received) -> String {
-    let mut text = String::new();
-    let time = humantime::format_rfc3339_millis(message.stored_at());
-    let _ = std::fmt::write(&mut text, format_args!("{time}"));
-    text
-}
-
-/// A body that is not UTF-8 is given as `body_base64`.
-pub fn describe(message: &Received) -> Value {
-    let (name, body) = match str::from_utf8(message.body()) {
-        Ok(text) => ("body", text.to_owned()),
-        Err(_) => ("body_base64", STANDARD.encode(message.body())),
-    };
-    json!({
-        "id": message.id(),
-        "offset_id": message.offset_id(),
-        "topic": message.topic(),
-        "broker": message.queue().broker(),
-        "queue": message.queue().id(),
-        "offset": message.offset(),
-        "tag": message.tag(),
-        "keys": Vec::from_iter(message.keys()),
-        "properties": BTreeMap::from_iter(message.properties()),
-        "stored_at": stored_at(message),
-        "retries": message.retries(),
-        name: body,
-    })
 }
 
 pub fn run(globals: &Globals, options: &Options) -> anyhow::Result<()> {
@@ -239,7 +191,7 @@ impl Reader<'_> {
         if self.options.raw {
             io::stdout().write_all(&[&line[..], b"\n"].concat())?;
         } else {
-            self.globals.output.print(line, || describe(message))?;
+            self.globals.output.print(line, || json!(message))?;
         }
         if let Some(body) = self.options.reply.clone().filter(|_| message.expects_reply())
             && let Err(error) = self.producer.send(Message::reply_to(message, body)).await

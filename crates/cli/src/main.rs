@@ -1,19 +1,25 @@
 //! The `apogee` command.
 
+mod admin;
 mod bench;
 mod config;
 mod consume;
+mod dead_letters;
+mod doctor;
+mod group;
 mod message;
 mod output;
+mod pending;
 mod produce;
 mod serve;
 mod session;
 mod store;
 mod topic;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// With many requests in flight, the system's allocator takes an eighth of a send's CPU.
 #[global_allocator]
@@ -43,13 +49,33 @@ enum Command {
     /// Manage topics.
     #[command(subcommand)]
     Topic(topic::Command),
-    /// Act on single messages.
+    /// Manage consumer groups: their members, lag and offsets.
+    #[command(subcommand)]
+    Group(group::Command),
+    /// Find a message, and tell what has become of it.
     #[command(subcommand)]
     Message(message::Command),
+    /// List a group's dead letters, or give them back to it.
+    #[command(subcommand)]
+    Dlq(dead_letters::Command),
+    /// List and decide undecided transactions.
+    #[command(subcommand)]
+    Transaction(pending::TransactionCommand),
+    /// List and cancel delayed messages.
+    #[command(subcommand)]
+    Timer(pending::TimerCommand),
+    /// Explain what is wrong with a cluster, and what to do about it.
+    #[command(after_help = doctor::EXIT_CODES)]
+    Doctor,
     /// Inspect, verify, repair or back up a data directory.
     Store(store::Options),
     /// Measure the rate and latency of any RocketMQ broker.
     Bench(bench::Options),
+    /// Print the script that lets a shell complete these commands.
+    Completion {
+        /// The shell.
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Exits with 1 on a failure. Misuse exits with 2, from the argument parser.
@@ -58,7 +84,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("apogee: {}", output::escape(format!("{error:#}").as_bytes()));
-            ExitCode::FAILURE
+            error.downcast_ref().map_or(ExitCode::FAILURE, doctor::Unwell::exit_code)
         }
     }
 }
@@ -71,6 +97,16 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
         Command::Consume(options) => consume::run(&arguments.globals, &options),
         Command::Topic(command) => topic::run(&arguments.globals, &command),
         Command::Message(command) => message::run(&arguments.globals, &command),
+        Command::Group(command) => group::run(&arguments.globals, &command),
+        Command::Dlq(command) => dead_letters::run(&arguments.globals, &command),
+        Command::Transaction(command) => pending::run_transaction(&arguments.globals, &command),
+        Command::Timer(command) => pending::run_timer(&arguments.globals, &command),
+        Command::Doctor => doctor::run(&arguments.globals),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "apogee", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
         Command::Store(options) => store::run(arguments.globals.output, &options),
         Command::Bench(options) => bench::run(&arguments.globals.name_servers(), &options),
     }

@@ -1,13 +1,26 @@
 //! `apogee message`
 
-use apogee_client::RecallHandle;
-use clap::Subcommand;
+use std::time::SystemTime;
+
+use apogee_client::admin::{Admin, Bookmark, Trace};
+use apogee_client::{Position, RecallHandle, Received};
+use clap::{Args, Subcommand};
 use serde_json::json;
 
+use crate::output::{Report, time};
 use crate::session::Globals;
+
+const PREVIEW_BYTES: usize = 60;
+const PAGE: usize = 200;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Show one message.
+    Get(Named),
+    /// List messages by key or by time, newest first.
+    Find(Find),
+    /// Tell where a message is, and what has become of it in each group.
+    Trace(Named),
     /// Take back a delayed message that is not yet due.
     Recall {
         /// What `apogee produce` printed for the message.
@@ -15,11 +28,132 @@ pub enum Command {
     },
 }
 
+#[derive(Args)]
+pub struct Named {
+    /// The id that the producer gave the message, or the broker's offset id.
+    pub id: String,
+    /// Its topic. Without it, up to 1,000 topics are searched.
+    #[arg(long)]
+    pub topic: Option<String>,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  apogee message find --key order-17
+  apogee message find --topic orders --since 2h --until 1h")]
+pub struct Find {
+    /// Only messages with this key. The newest 64 are found.
+    #[arg(long)]
+    key: Option<String>,
+    /// The topic. With a key and no topic, up to 1,000 topics are searched.
+    #[arg(long, required_unless_present = "key")]
+    topic: Option<String>,
+    /// A time in UTC such as 2030-01-31T09:00:00Z, or an age such as 15m.
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<SystemTime>,
+    /// The same for the other end.
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<SystemTime>,
+    /// Stop after this many.
+    #[arg(long, value_name = "COUNT", default_value_t = 50)]
+    limit: usize,
+}
+
+pub fn moment(text: &str) -> Result<SystemTime, &'static str> {
+    match text.parse() {
+        Ok(Position::Time(time)) => Ok(time),
+        _ => Err("give a time such as 2030-01-31T09:00:00Z, or an age such as 15m"),
+    }
+}
+
+impl Named {
+    pub async fn get(&self, admin: &Admin) -> anyhow::Result<Received> {
+        Ok(admin.message(&self.id, self.topic.as_deref()).await?)
+    }
+}
+
 pub fn run(globals: &Globals, command: &Command) -> anyhow::Result<()> {
-    let Command::Recall { handle } = command;
-    globals.with_client(async |client| {
-        client.producer().start().await?.recall(handle).await?;
-        let id = handle.message_id();
-        Ok(globals.output.print(format!("recalled {id}"), || json!({ "id": id }))?)
-    })
+    match command {
+        Command::Get(named) => globals.with_admin(async |admin, output| {
+            let message = named.get(admin).await?;
+            Ok(output.report(&message, || describe(&message))?)
+        }),
+        Command::Find(options) => globals.with_admin(async |admin, output| {
+            let headings = ["STORED", "TOPIC", "ID", "TAG", "KEYS", "BODY"];
+            Ok(output.list(&find(admin, options).await?, headings, |it| row(it.topic(), it))?)
+        }),
+        Command::Trace(Named { id, topic }) => globals.with_admin(async |admin, output| {
+            let trace = admin.trace(id, topic.as_deref()).await?;
+            Ok(output.report(&trace, || tell(&trace))?)
+        }),
+        Command::Recall { handle } => globals.with_client(async |client| {
+            client.producer().start().await?.recall(handle).await?;
+            let id = handle.message_id();
+            Ok(globals.output.print(format!("recalled {id}"), || json!({ "id": id }))?)
+        }),
+    }
+}
+
+async fn find(admin: &Admin, options: &Find) -> anyhow::Result<Vec<Received>> {
+    let is_recent = |it: &Received| options.since.is_none_or(|since| it.stored_at() >= since);
+    let mut found = Vec::new();
+    if let Some(key) = &options.key {
+        found = admin.find(key, options.topic.as_deref(), options.since).await?;
+        found.retain(|message| options.until.is_none_or(|until| message.stored_at() <= until));
+    } else if let Some(topic) = &options.topic {
+        let mut before = options.until.map(Bookmark::at);
+        while found.len() < options.limit && found.last().is_none_or(is_recent) {
+            let mut page =
+                admin.browse(topic, before, PAGE.min(options.limit - found.len())).await?;
+            found.append(&mut page.items);
+            let Some(next) = page.next else { break };
+            before = Some(next);
+        }
+    }
+    found.retain(is_recent);
+    found.truncate(options.limit);
+    Ok(found)
+}
+
+pub fn row(topic: &str, message: &Received) -> [String; 6] {
+    let body = message.body();
+    let mut preview = String::from_utf8_lossy(&body[..body.len().min(PREVIEW_BYTES)]).into_owned();
+    preview.extend((body.len() > PREVIEW_BYTES).then_some('…'));
+    let (tag, keys) =
+        (message.tag().unwrap_or("-").into(), Vec::from_iter(message.keys()).join(" "));
+    [time(message.stored_at()), topic.into(), message.id().into(), tag, keys, preview]
+}
+
+fn describe(message: &Received) -> Report {
+    let fields = [
+        ("Id", message.id().into()),
+        ("Offset id", message.offset_id().into()),
+        ("Queue", format!("{} at offset {}", message.queue(), message.offset())),
+        ("Stored", time(message.stored_at())),
+        ("Sent from", message.sent_from().to_string()),
+        ("Tag", message.tag().unwrap_or_default().into()),
+        ("Keys", Vec::from_iter(message.keys()).join(" ")),
+    ];
+    let properties = message.properties().map(|(name, value)| [name.into(), value.into()]);
+    Report::default()
+        .fields(fields)
+        .table(["PROPERTY", "VALUE"], properties)
+        .lines(message.body().split(|byte| *byte == b'\n'))
+}
+
+fn tell(trace: &Trace) -> Report {
+    let steps = trace
+        .steps
+        .iter()
+        .map(|step| [time(step.time), step.group.clone().unwrap_or("-".into()), step.text.clone()]);
+    let groups =
+        trace.groups.iter().map(|it| [it.group.clone(), it.state.clone(), it.detail.clone()]);
+    Report::default()
+        .fields([
+            ("Id", trace.id.clone()),
+            ("Topic", trace.topic.clone()),
+            ("State", trace.state.clone()),
+        ])
+        .table(["TIME", "GROUP", "EVENT"], steps)
+        .table(["GROUP", "STATE", "DETAIL"], groups)
 }

@@ -1,10 +1,14 @@
 //! Prints what users and peers wrote, in a form that cannot drive a terminal.
 
 use std::fmt::Write as _;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, SystemTime};
 
-use clap::ValueEnum;
-use serde_json::Value;
+use anyhow::ensure;
+use clap::{Args, ValueEnum};
+use comfy_table::{Table, presets};
+use serde::Serialize;
+use serde_json::{Value, json};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -23,6 +27,111 @@ impl Format {
             Self::Json => escape_json(&json()),
         };
         writeln!(io::stdout(), "{line}")
+    }
+
+    /// Prints a table with a row for each item, or a line of JSON for each.
+    pub fn list<T: Serialize, const N: usize>(
+        self,
+        items: &[T],
+        headings: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> io::Result<()> {
+        match self {
+            Self::Text => Report::default().table(headings, items.iter().map(row)).print(),
+            Self::Json => items.iter().try_for_each(|item| self.print("", || json!(item))),
+        }
+    }
+
+    /// Prints one thing: at length for people, or as one line of JSON.
+    pub fn report(self, value: &impl Serialize, text: impl FnOnce() -> Report) -> io::Result<()> {
+        match self {
+            Self::Text => text().print(),
+            Self::Json => self.print("", || json!(value)),
+        }
+    }
+}
+
+/// Paragraphs for people. Everything that goes in is escaped.
+#[derive(Default)]
+#[must_use]
+pub struct Report(Vec<String>);
+
+impl Report {
+    /// Names with their values. Empty values are left out.
+    pub fn fields<'a>(self, fields: impl IntoIterator<Item = (&'a str, String)>) -> Self {
+        let given = fields.into_iter().filter(|(_, value)| !value.is_empty());
+        self.rows(given.map(|(name, value)| [name.into(), value]))
+    }
+
+    /// Left out if there are no rows.
+    pub fn table<const N: usize>(
+        self,
+        headings: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> Self {
+        let mut rows = rows.into_iter().peekable();
+        let headings = rows.peek().map(|_| headings.map(String::from));
+        self.rows(headings.into_iter().chain(rows))
+    }
+
+    pub fn lines(mut self, lines: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
+        self.0.push(Vec::from_iter(lines.into_iter().map(|it| escape(it.as_ref()))).join("\n"));
+        self
+    }
+
+    fn rows<const N: usize>(mut self, rows: impl Iterator<Item = [String; N]>) -> Self {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING);
+        table.add_rows(rows.map(|row| row.map(|cell| escape(cell.as_bytes()))));
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        self.0.push(table.trim_fmt());
+        self
+    }
+
+    pub fn print(mut self) -> io::Result<()> {
+        self.0.retain(|paragraph| !paragraph.is_empty());
+        if self.0.is_empty() { Ok(()) } else { writeln!(io::stdout(), "{}", self.0.join("\n\n")) }
+    }
+}
+
+/// In UTC. Empty for a time past the year 9999.
+pub fn time(time: SystemTime) -> String {
+    let mut text = String::new();
+    let _ = write!(text, "{}", humantime::format_rfc3339_millis(time));
+    text
+}
+
+/// How long ago, to the second, or a dash.
+pub fn age(time: Option<SystemTime>) -> String {
+    let Some(time) = time else { return "-".into() };
+    let seconds = time.elapsed().unwrap_or_default().as_secs();
+    humantime::format_duration(Duration::from_secs(seconds)).to_string()
+}
+
+/// For the commands that cannot be undone.
+#[derive(Args)]
+pub struct Consent {
+    /// Do not ask first. Without a terminal, this is needed.
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Consent {
+    pub fn is_given(&self) -> bool {
+        self.yes
+    }
+
+    /// Fails unless the user agrees to `action`, which reads like "delete topic orders".
+    pub fn ask(&self, action: &str) -> anyhow::Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        ensure!(io::stdin().is_terminal(), "this would {action}; add --yes to go ahead");
+        eprint!("This will {}. Go ahead? [y/N] ", escape(action.as_bytes()));
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was changed");
+        Ok(())
     }
 }
 

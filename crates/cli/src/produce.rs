@@ -17,7 +17,6 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use crate::consume::describe;
 use crate::output::escape;
 use crate::session::Globals;
 
@@ -226,7 +225,7 @@ impl Sender {
 fn print(globals: &Globals, answer: &Answer) -> anyhow::Result<()> {
     let receipt = match answer {
         Answer::Reply(reply) => {
-            return Ok(globals.output.print(reply.body(), || describe(reply))?);
+            return Ok(globals.output.print(reply.body(), || json!(reply))?);
         }
         Answer::Stored(receipt) => receipt,
     };

@@ -67,8 +67,9 @@ fn ready_line(settings: &Settings, server: &Server) -> String {
         Role::Broker => broker,
     };
     format!(
-        "Apogee {} boot success: {parts}, data {}",
+        "Apogee {} boot success: {parts}, console http://{}, data {}",
         env!("CARGO_PKG_VERSION"),
+        server.http_address(),
         settings.data.display()
     )
 }

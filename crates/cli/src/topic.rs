@@ -2,20 +2,49 @@
 
 use std::time::Duration;
 
-use apogee_client::admin::Topic;
+use apogee_client::admin::{Admin, Topic, TopicDescription};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
+use crate::output::{Consent, Format, Report, age};
 use crate::session::Globals;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// List the topics' names.
+    List {
+        /// Also those for retries and dead letters, and the brokers' own.
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a topic's settings, queues and groups.
+    Describe {
+        /// The topic.
+        topic: String,
+    },
     /// Create a topic on every broker, or change it if it exists.
-    Create(Create),
+    Create(Settings),
+    /// Change a topic where it is. What is not named stays as it is.
+    Update {
+        #[command(flatten)]
+        settings: Settings,
+        /// Remove an attribute, such as retention or dedup.window.
+        #[arg(long, value_name = "NAME")]
+        unset: Vec<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Delete a topic with its messages.
+    Delete {
+        /// The topic.
+        topic: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
 }
 
 #[derive(Args)]
-pub struct Create {
+pub struct Settings {
     /// The topic's name: letters, digits and the signs _ - % |
     topic: String,
     /// The number of queues on each broker [default: as many as it has, or 8].
@@ -24,25 +53,94 @@ pub struct Create {
     /// Only on the brokers of this cluster.
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
+    /// Keep messages for this long, whatever the broker's setting.
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    retention: Option<Duration>,
     /// Store a message once if it is sent again within this time, with the same id and body.
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     dedup_window: Option<Duration>,
     /// End that window early, once it holds this many messages.
     #[arg(long, value_name = "COUNT", requires = "dedup_window")]
     dedup_entries: Option<u64>,
+    /// Set one of RocketMQ's topic attributes, such as message.type=FIFO.
+    #[arg(long, value_name = "NAME=VALUE", value_parser = attribute)]
+    attribute: Vec<(String, String)>,
+}
+
+fn attribute(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("give NAME=VALUE")
+}
+
+impl Settings {
+    fn topic(&self) -> Topic {
+        let mut topic = self.queues.into_iter().fold(Topic::new(&self.topic), Topic::queues);
+        topic = self.cluster.iter().fold(topic, Topic::cluster);
+        topic = self.retention.into_iter().fold(topic, Topic::retention);
+        topic = self.dedup_window.into_iter().fold(topic, Topic::dedup_window);
+        topic = self.dedup_entries.into_iter().fold(topic, Topic::dedup_entries);
+        self.attribute.iter().fold(topic, |topic, (name, value)| topic.attribute(name, value))
+    }
 }
 
 pub fn run(globals: &Globals, command: &Command) -> anyhow::Result<()> {
-    let Command::Create(options) = command;
-    let name = &options.topic;
-    let mut topic = options.queues.into_iter().fold(Topic::new(name), Topic::queues);
-    topic = options.cluster.iter().fold(topic, Topic::cluster);
-    topic = options.dedup_window.into_iter().fold(topic, Topic::dedup_window);
-    topic = options.dedup_entries.into_iter().fold(topic, Topic::dedup_entries);
-    globals.with_client(async |client| {
-        let brokers = client.admin().create_topic(topic).await?;
-        let text = format!("{name} is on {}", brokers.join(", "));
-        let json = || json!({ "topic": name, "brokers": brokers });
-        Ok(globals.output.print(text, json)?)
+    globals.with_admin(async |admin, output| match command {
+        Command::List { all } => {
+            let topics = if *all { admin.all_topics().await? } else { admin.topics().await? };
+            Ok(topics.iter().try_for_each(|name| output.print(name, || json!({ "name": name })))?)
+        }
+        Command::Describe { topic } => describe(admin, output, topic).await,
+        Command::Create(settings) => {
+            let (name, brokers) = (&settings.topic, admin.create_topic(settings.topic()).await?);
+            let text = format!("{name} is on {}", brokers.join(", "));
+            Ok(output.print(text, || json!({ "topic": name, "brokers": brokers }))?)
+        }
+        Command::Update { settings, unset, consent } => {
+            let current = admin.describe_topic(&settings.topic).await?;
+            let cut =
+                current.queues.iter().filter(|it| settings.queues.is_some_and(|n| it.queue >= n));
+            let stranded: u64 = cut.map(|queue| queue.end - queue.first).sum();
+            if stranded > 0 {
+                consent.ask(&format!("put {stranded} messages out of consumers' reach"))?;
+            }
+            admin
+                .update_topic(unset.iter().fold(settings.topic(), Topic::without_attribute))
+                .await?;
+            let name = &settings.topic;
+            Ok(output.print(format!("updated {name}"), || json!({ "topic": name }))?)
+        }
+        Command::Delete { topic, consent } => {
+            let TopicDescription { messages, .. } = admin.describe_topic(topic).await?;
+            consent.ask(&format!("delete topic {topic} and its {messages} messages"))?;
+            admin.delete_topic(topic).await?;
+            Ok(output.print(format!("deleted {topic}"), || json!({ "topic": topic }))?)
+        }
     })
+}
+
+async fn describe(admin: &Admin, output: Format, topic: &str) -> anyhow::Result<()> {
+    let topic = admin.describe_topic(topic).await?;
+    Ok(output.report(&topic, || {
+        let access = match (topic.readable, topic.writable) {
+            (true, true) => "",
+            (true, false) => "read only",
+            (false, true) => "write only",
+            (false, false) => "none",
+        };
+        let fields = [
+            ("Topic", topic.name.clone()),
+            ("Messages", topic.messages.to_string()),
+            ("Per second", format!("{:.1}", topic.rate)),
+            ("Access", access.into()),
+            ("Groups", Vec::from_iter(topic.groups.iter().cloned()).join(", ")),
+        ];
+        let attributes = topic.attributes.iter().map(|(name, value)| (&**name, value.clone()));
+        let queues = topic.queues.iter().map(|it| {
+            let (queue, first, end) =
+                (it.queue.to_string(), it.first.to_string(), it.end.to_string());
+            [it.broker.clone(), queue, first, end, age(it.last_stored_at)]
+        });
+        Report::default()
+            .fields(fields.into_iter().chain(attributes))
+            .table(["BROKER", "QUEUE", "FIRST", "END", "IDLE FOR"], queues)
+    })?)
 }

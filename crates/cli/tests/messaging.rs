@@ -2,6 +2,9 @@
 
 #![cfg(test)]
 
+#[path = "messaging/operating.rs"]
+mod operating;
+
 use std::io::Write;
 use std::process::{Command, Output, Stdio};
 

@@ -1,0 +1,201 @@
+//! `apogee group`
+
+use std::collections::BTreeSet;
+
+use apogee_client::admin::{Admin, Group, GroupDescription, Subscription};
+use apogee_client::{ErrorKind, Position};
+use clap::{Args, Subcommand};
+use futures_util::{StreamExt, stream};
+use serde_json::json;
+
+use crate::output::{Consent, Format, Report, age};
+use crate::session::Globals;
+
+const PARALLEL_DESCRIPTIONS: usize = 16;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the groups, with their members and lag.
+    List,
+    /// Show a group's members, and its lag in each queue.
+    Describe {
+        /// The group.
+        group: String,
+    },
+    /// Create a group on every broker, or change it if it exists.
+    Create(Settings),
+    /// Change a group. What is not named stays as it is.
+    Update(Settings),
+    /// Delete a group with its offsets, retries and dead letters.
+    Delete {
+        /// The group.
+        group: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Move a group's offsets in a topic, to consume messages again or to skip them.
+    Seek(Seek),
+}
+
+#[derive(Args)]
+pub struct Settings {
+    /// The group's name: letters, digits and the signs _ - % |
+    group: String,
+    /// How often a failed message comes again before it is a dead letter.
+    #[arg(long, value_name = "COUNT")]
+    retries: Option<u16>,
+    /// Whether consumers that leave it to the broker get each queue in order.
+    #[arg(long, value_name = "BOOL")]
+    orderly: Option<bool>,
+    /// Whether the brokers withhold all messages from the group.
+    #[arg(long, value_name = "BOOL")]
+    paused: Option<bool>,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  apogee group seek mailer orders --to 2h --dry-run
+  apogee group seek mailer orders --to latest
+  apogee group seek mailer orders --queue 3 --to 1207")]
+pub struct Seek {
+    /// The group.
+    group: String,
+    /// The topic.
+    topic: String,
+    /// earliest, latest, an offset, a time in UTC such as 2030-01-31T09:00:00Z, or an age such as 15m.
+    #[arg(long, value_name = "POSITION")]
+    to: Position,
+    /// Only the queue with this number.
+    #[arg(long, value_name = "NUMBER")]
+    queue: Option<u32>,
+    /// Only the queues on this broker.
+    #[arg(long, value_name = "NAME")]
+    broker: Option<String>,
+    /// Show what would move, and change nothing.
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Settings {
+    fn group(&self) -> Group {
+        let group = self.retries.into_iter().fold(Group::new(&self.group), Group::retries);
+        let group = self.orderly.into_iter().fold(group, Group::orderly);
+        self.paused.into_iter().fold(group, Group::paused)
+    }
+}
+
+pub fn run(globals: &Globals, command: &Command) -> anyhow::Result<()> {
+    globals.with_admin(async |admin, output| {
+        let (done, group) = match command {
+            Command::List => return list(admin, output).await,
+            Command::Describe { group } => {
+                let group = admin.describe_group(group).await?;
+                return Ok(output.report(&group, || describe(&group))?);
+            }
+            Command::Seek(options) => return seek(admin, output, options).await,
+            Command::Create(settings) => {
+                admin.create_group(settings.group()).await?;
+                ("created", &settings.group)
+            }
+            Command::Update(settings) => {
+                admin.update_group(settings.group()).await?;
+                ("updated", &settings.group)
+            }
+            Command::Delete { group, consent } => {
+                let dead = admin.describe_group(group).await?.dead_letters;
+                consent
+                    .ask(&format!("delete group {group}, its offsets and {dead} dead letters"))?;
+                admin.delete_group(group).await?;
+                ("deleted", group)
+            }
+        };
+        Ok(output.print(format!("{done} {group}"), || json!({ "group": group }))?)
+    })
+}
+
+async fn list(admin: &Admin, output: Format) -> anyhow::Result<()> {
+    let names = admin.groups().await?;
+    let mut descriptions =
+        stream::iter(&names).map(|name| admin.describe_group(name)).buffered(PARALLEL_DESCRIPTIONS);
+    let mut groups = Vec::new();
+    while let Some(description) = descriptions.next().await {
+        match description {
+            // It was deleted meanwhile, or is not this user's to see.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Refused) => {}
+            description => groups.push(description?),
+        }
+    }
+    let headings = ["GROUP", "MEMBERS", "LAG", "WAITING FOR", "DEAD LETTERS"];
+    Ok(output.list(&groups, headings, |it| {
+        let (members, lag) = (it.members.len().to_string(), it.lag.to_string());
+        [it.name.clone(), members, lag, age(it.waiting_since), it.dead_letters.to_string()]
+    })?)
+}
+
+fn describe(group: &GroupDescription) -> Report {
+    let subscriptions = |all: &BTreeSet<Subscription>| {
+        Vec::from_iter(all.iter().map(|it| format!("{} ({})", it.topic, it.filter))).join(", ")
+    };
+    let traits =
+        [(group.paused, "paused"), (group.orderly, "orderly"), (group.broadcast, "broadcast")];
+    let traits = traits.into_iter().filter_map(|(has, name)| has.then_some(name));
+    let expired = Some(group.expired_unconsumed).filter(|count| *count > 0);
+    let members = group.members.iter().map(|it| {
+        [
+            it.client_id.clone(),
+            it.address.clone(),
+            it.language.clone(),
+            subscriptions(&it.subscriptions),
+        ]
+    });
+    let queues = group.queues.iter().map(|it| {
+        let [queue, committed, end, lag] =
+            [it.queue.into(), it.committed, it.end, it.lag].map(|number| number.to_string());
+        let owner = it.owner.clone().unwrap_or("-".into());
+        [
+            it.topic.clone(),
+            it.broker.clone(),
+            queue,
+            committed,
+            end,
+            lag,
+            age(it.waiting_since),
+            owner,
+        ]
+    });
+    Report::default()
+        .fields([
+            ("Group", group.name.clone()),
+            ("Mode", Vec::from_iter(traits).join(", ")),
+            ("Subscriptions", subscriptions(&group.subscriptions)),
+            ("Members disagree on", Vec::from_iter(group.conflicts.iter().cloned()).join(", ")),
+            ("Lag", group.lag.to_string()),
+            ("Retries", group.retries.to_string()),
+            ("Dead letters", group.dead_letters.to_string()),
+            ("Expired unread", expired.map(|count| count.to_string()).unwrap_or_default()),
+        ])
+        .table(["MEMBER", "ADDRESS", "LANGUAGE", "SUBSCRIPTIONS"], members)
+        .table(["TOPIC", "BROKER", "QUEUE", "OFFSET", "END", "LAG", "WAITING FOR", "OWNER"], queues)
+}
+
+async fn seek(admin: &Admin, output: Format, options: &Seek) -> anyhow::Result<()> {
+    let plan = admin.plan_seek(&options.group, &options.topic, options.to).await?;
+    let plan = plan.only(options.broker.as_deref(), options.queue)?;
+    let effect = format!("replay {} messages and skip {}", plan.replayed(), plan.skipped());
+    if !options.dry_run {
+        options.consent.ask(&format!("make group {} {effect}", plan.group))?;
+        admin.seek(&plan).await?;
+    }
+    Ok(output.report(&plan, || {
+        let moves = plan.moves.iter().map(|it| {
+            let from = it.from.map_or("-".into(), |from| from.to_string());
+            [it.broker.clone(), it.queue.to_string(), from, it.to.to_string()]
+        });
+        let verb = if options.dry_run { "would" } else { "will" };
+        Report::default()
+            .table(["BROKER", "QUEUE", "FROM", "TO"], moves)
+            .lines([format!("{} {verb} {effect}", plan.group)])
+    })?)
+}

@@ -1,0 +1,118 @@
+//! The operator's commands.
+
+use std::time::{Duration, Instant};
+
+use super::Node;
+
+impl Node {
+    fn complaint(&self, line: &str) -> String {
+        let output = self.attempt(line, b"");
+        assert_eq!(output.status.code(), Some(1), "{line}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+
+    fn id_of(&self, line: &str) -> String {
+        self.json(line)["id"].as_str().unwrap().into()
+    }
+}
+
+#[test]
+fn what_cannot_be_undone_needs_consent() {
+    let node = Node::start();
+    node.run("topic update t --queues 2 --retention 7d --unset dedup.window --unset dedup.entries");
+    assert_eq!(node.json("topic describe t")["attributes"].to_string(), r#"{"retention":"7days"}"#);
+    node.pipe("produce t", b"a\nb\nc\nd");
+    assert!(node.complaint("topic update t --queues 1").contains("out of consumers' reach"));
+    assert!(node.complaint("topic delete t").contains("its 4 messages; add --yes"));
+    assert_eq!(node.run("topic list"), "t\n");
+    node.run("topic delete t --yes");
+    assert_eq!(node.run("topic list"), "");
+    assert!(node.complaint("group delete nobody --yes").contains("does not exist"));
+}
+
+#[test]
+fn a_seek_is_shown_before_it_is_made() {
+    let node = Node::start();
+    node.pipe("produce t", b"a\nb\nc");
+    node.run("consume t --count 3 --group g");
+    let preview = node.run("group seek g t --to 1 --dry-run");
+    assert!(preview.ends_with("g would replay 2 messages and skip 0\n"), "{preview}");
+    assert!(node.complaint("group seek g t --to 1").contains("--yes"));
+    assert_eq!(node.json("group describe g")["lag"], 0);
+    node.run("group seek g t --to 1 --yes");
+    assert_eq!(node.json("group list")["lag"], 2);
+    assert_eq!(node.run("consume t --count 2 --group g"), "b\nc\n");
+}
+
+#[test]
+fn a_message_is_found_and_traced_and_cannot_drive_the_terminal() {
+    let node = Node::start();
+    let id = node.id_of("produce t \u{1b}[2J --key k\u{1b}1 --tag paid");
+    node.run("consume t --count 1 --group g");
+    for line in [
+        &*format!("message get {id}"),
+        "message find --key k\u{1b}1",
+        "message find --topic t --since 1h",
+    ] {
+        let text = node.run(line);
+        assert!(
+            text.contains(&id) && text.contains(r"\u{1b}[2J") && !text.contains('\u{1b}'),
+            "{text}"
+        );
+    }
+    let trace = node.json(&format!("message trace {id}"));
+    assert_eq!(
+        (&trace["state"], &trace["groups"][0]["state"]),
+        (&"stored".into(), &"consumed".into())
+    );
+    assert!(node.complaint("message trace nothing").contains("no message has the id"));
+}
+
+#[test]
+fn timers_are_cancelled_and_transactions_decided() {
+    let node = Node::start();
+    let timer = node.id_of("produce t later --delay 1h");
+    assert_eq!(node.id_of("timer list"), timer);
+    node.run(&format!("timer cancel {timer} --yes"));
+    assert_eq!(node.run("timer list"), "");
+    for (body, decision) in [("dropped", "rollback"), ("kept", "commit")] {
+        let id = node.id_of(&format!("produce t {body} --transaction unknown"));
+        assert_eq!(node.id_of("transaction list --topic t"), id);
+        node.run(&format!("transaction {decision} {id} --yes"));
+        node.complaint(&format!("transaction commit {id} --yes"));
+    }
+    assert_eq!(node.run("consume t --count 1"), "kept\n");
+}
+
+#[test]
+fn the_doctor_warns_of_dead_letters_until_they_are_redriven() {
+    let node = Node::start();
+    node.run("group create g");
+    node.run("topic create %DLQ%g --queues 1");
+    let id = node.id_of("produce %DLQ%g failed");
+    let await_warning = |is_expected: bool| {
+        let deadline = Instant::now() + Duration::from_secs(45);
+        loop {
+            let output = node.attempt("doctor", b"");
+            let text = String::from_utf8(output.stdout).unwrap();
+            if text.contains("apogee dlq redrive g") == is_expected {
+                return output.status.code();
+            }
+            assert!(Instant::now() < deadline, "{text}");
+        }
+    };
+    assert_eq!(await_warning(true), Some(3));
+    assert_eq!(node.id_of("dlq list g"), id);
+    assert!(node.complaint("dlq redrive g").contains("give 1 dead letters back"));
+    assert_eq!(node.run("dlq redrive g --yes"), format!("{id}\n"));
+    assert_eq!(
+        (node.run("dlq list g"), node.run("dlq redrive g --yes")),
+        (String::new(), String::new())
+    );
+    await_warning(false);
+}
+
+#[test]
+fn a_shell_learns_the_commands() {
+    assert!(Node::start().run("completion bash").contains("redrive"));
+}

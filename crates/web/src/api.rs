@@ -1,0 +1,49 @@
+//! The JSON API. `docs/console.md` describes each route.
+
+pub mod cluster;
+pub mod groups;
+pub mod messages;
+pub mod pending;
+pub mod session;
+pub mod topics;
+
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+
+use crate::call::{Answer, Call};
+use crate::failure::Failure;
+
+pub fn json(value: &impl Serialize) -> Response {
+    match serde_json::to_string(value) {
+        Ok(text) => ([(header::CONTENT_TYPE, "application/json")], text + "\n").into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
+fn done() -> Answer {
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+/// A page of a sorted list of names.
+#[derive(Serialize)]
+pub struct Names {
+    pub items: Vec<String>,
+    /// What to give as `after` for the next page.
+    pub next: Option<String>,
+    /// How many match, on all pages.
+    pub total: usize,
+}
+
+impl Names {
+    /// Those that contain `q`, in any case, and sort behind `after`.
+    pub fn select(call: &Call, mut names: Vec<String>) -> Result<Self, Failure> {
+        if let Some(wanted) = call.text("q").map(str::to_ascii_lowercase) {
+            names.retain(|name| name.to_ascii_lowercase().contains(&wanted));
+        }
+        let (total, limit) = (names.len(), call.limit()?);
+        let start = names.partition_point(|name| Some(&**name) <= call.text("after"));
+        let items: Vec<_> = names.into_iter().skip(start).take(limit).collect();
+        Ok(Self { next: items.last().filter(|_| start + limit < total).cloned(), items, total })
+    }
+}

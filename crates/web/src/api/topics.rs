@@ -1,0 +1,59 @@
+//! Topics.
+
+use std::collections::BTreeMap;
+
+use apogee_client::admin::Topic;
+use serde::Deserialize;
+
+use super::{Names, done, json};
+use crate::call::{Answer, Call};
+use crate::failure::Failure;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    queues: Option<u32>,
+    cluster: Option<String>,
+    /// `null` removes one.
+    #[serde(default)]
+    attributes: BTreeMap<String, Option<String>>,
+}
+
+fn topic(call: &Call) -> Result<Topic, Failure> {
+    let Settings { queues, cluster, attributes } = call.json()?;
+    let topic = queues.into_iter().fold(Topic::new(&call.name), Topic::queues);
+    let topic = cluster.into_iter().fold(topic, Topic::cluster);
+    Ok(attributes.into_iter().fold(topic, |topic, (name, value)| match value {
+        Some(value) => topic.attribute(name, value),
+        None => topic.without_attribute(name),
+    }))
+}
+
+pub async fn names(call: &Call) -> Result<Names, Failure> {
+    let admin = call.admin().await?;
+    let all = call.parsed("all")?.unwrap_or(false);
+    Names::select(call, if all { admin.all_topics().await? } else { admin.topics().await? })
+}
+
+pub async fn list(call: &Call) -> Answer {
+    Ok(json(&names(call).await?))
+}
+
+pub async fn describe(call: &Call) -> Answer {
+    Ok(json(&call.admin().await?.describe_topic(&call.name).await?))
+}
+
+pub async fn create(call: &Call) -> Answer {
+    call.admin().await?.create_topic(topic(call)?).await?;
+    done()
+}
+
+pub async fn update(call: &Call) -> Answer {
+    call.admin().await?.update_topic(topic(call)?).await?;
+    done()
+}
+
+pub async fn delete(call: &Call) -> Answer {
+    call.admin().await?.delete_topic(&call.name).await?;
+    done()
+}

@@ -1,0 +1,75 @@
+//! Why a request was not served: as JSON for the API, and as a page for the console.
+
+use apogee_client::{Error, ErrorKind};
+use apogee_protocol::code::response;
+use axum::http::{StatusCode, Uri, header};
+use axum::response::{IntoResponse, Redirect, Response};
+use serde_json::json;
+
+use crate::view::link;
+use crate::{api, pages};
+
+#[derive(Debug)]
+pub struct Failure {
+    pub status: StatusCode,
+    pub text: String,
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, text: impl ToString) -> Self {
+        Self { status, text: text.to_string() }
+    }
+
+    pub fn invalid(text: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, text)
+    }
+
+    pub fn unknown_user(text: impl ToString) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, text)
+    }
+
+    pub fn of_sign_in(error: Error) -> Self {
+        match error.broker_code() {
+            Some(response::NO_PERMISSION) => Self::unknown_user(error),
+            _ => error.into(),
+        }
+    }
+
+    pub fn respond(self, uri: &Uri, user: Option<&str>) -> Response {
+        let is_unknown = self.status == StatusCode::UNAUTHORIZED;
+        match uri.path() {
+            "/metrics" if is_unknown => {
+                let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"Apogee\"")];
+                (self.status, challenge, self.text + "\n").into_response()
+            }
+            "/metrics" | "/healthz" | "/readyz" => (self.status, self.text + "\n").into_response(),
+            // With a challenge, a browser would put its own dialog over the console's.
+            path if path.starts_with("/api/") => {
+                (self.status, api::json(&json!({ "error": self.text }))).into_response()
+            }
+            _ if is_unknown => {
+                let next = uri.path_and_query().map_or("/", |next| next.as_str());
+                Redirect::to(&link::with("/sign-in", &[("next", next)])).into_response()
+            }
+            _ => (self.status, pages::failure(&self, uri, user)).into_response(),
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let status = match (error.kind(), error.broker_code()) {
+            (ErrorKind::Invalid, _)
+            | (_, Some(response::INVALID_PARAMETER | response::MESSAGE_ILLEGAL)) => {
+                StatusCode::BAD_REQUEST
+            }
+            (ErrorKind::NotFound, _) => StatusCode::NOT_FOUND,
+            (_, Some(response::NO_PERMISSION)) => StatusCode::FORBIDDEN,
+            (_, Some(response::NOT_SUPPORTED)) => StatusCode::NOT_IMPLEMENTED,
+            (ErrorKind::Refused, _) => StatusCode::CONFLICT,
+            (ErrorKind::OutcomeUnknown | ErrorKind::TimedOut, _) => StatusCode::GATEWAY_TIMEOUT,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error)
+    }
+}

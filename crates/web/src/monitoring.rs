@@ -1,0 +1,40 @@
+//! What Prometheus and an orchestrator ask of this very node.
+
+use apogee_node::insight::KINDS;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+
+use crate::call::{Answer, Call};
+use crate::failure::Failure;
+
+/// A node that can no longer write its log ends its process, so an answer is all it takes.
+pub async fn health(_: &Call) -> Answer {
+    Ok("ok\n".into_response())
+}
+
+pub async fn readiness(call: &Call) -> Answer {
+    let host = &call.site.host;
+    let stopping = host.closing.is_cancelled().then_some("the node is stopping");
+    match stopping.or_else(|| host.node.as_ref()?.hindrance()) {
+        Some(cause) => Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause)),
+        None => Ok("ready\n".into_response()),
+    }
+}
+
+/// Empty for a node that is only a name server.
+pub async fn metrics(call: &Call) -> Answer {
+    let mut text = String::new();
+    if let Some(node) = &call.site.host.node {
+        let (findings, mut own) = (node.findings(), node.exposition());
+        own.gauge("apogee_findings", "What the doctor found at its last examination.");
+        for kind in KINDS {
+            for (severity, is_critical) in [("warning", false), ("critical", true)] {
+                let found =
+                    findings.iter().filter(|it| it.kind == kind && it.is_critical == is_critical);
+                own.sample(&[("kind", kind), ("severity", severity)], found.count());
+            }
+        }
+        text = node.metrics_text().await + &own.finish();
+    }
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+}

@@ -1,0 +1,164 @@
+//! Every route, with the right that it takes. Nothing is served that is not in this table.
+
+use std::sync::Arc;
+
+use apogee_node::Arrival;
+use apogee_node::access::Action;
+use axum::extract::{FromRequestParts, RawPathParams, Request};
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::response::Response;
+use axum::routing::{MethodFilter, on};
+use axum::{Extension, Router};
+use futures_util::future::BoxFuture;
+
+use crate::call::{Answer, Call};
+use crate::failure::Failure;
+use crate::{Site, api, guard, monitoring, pages};
+
+/// What a request must show before its handler runs. The brokers then check each thing that the
+/// handler touches, such as the topic of a message that was found by its id.
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    /// Not even a `Host` that names this machine.
+    Probe,
+    Nothing,
+    AnyUser,
+    Cluster(Action),
+    /// On the topic that the path names.
+    Topic(Action),
+    /// On the group that the path names.
+    Group(Action),
+}
+
+pub struct Route {
+    pub method: Method,
+    pub path: &'static str,
+    pub need: Need,
+    handler: for<'a> fn(&'a Call) -> BoxFuture<'a, Answer>,
+}
+
+macro_rules! table {
+    ($($method:ident $path:literal, $need:expr, $handler:path;)*) => {
+        &[$(Route {
+            method: Method::$method,
+            path: $path,
+            need: $need,
+            handler: |call| Box::pin($handler(call)),
+        }),*]
+    };
+}
+
+const READ: Action = Action::SUB.or(Action::GET);
+const LIST: Action = Action::LIST.or(Action::GET);
+use Need::{AnyUser, Cluster, Group, Nothing, Probe, Topic};
+
+pub static ROUTES: &[Route] = table! {
+    GET "/healthz", Probe, monitoring::health;
+    GET "/readyz", Probe, monitoring::readiness;
+    GET "/metrics", Cluster(Action::GET), monitoring::metrics;
+
+    GET "/assets/{file}", Nothing, pages::asset;
+    GET "/sign-in", Nothing, pages::sign_in;
+    GET "/", Cluster(Action::GET), pages::overview::show;
+    GET "/topics", Cluster(LIST), pages::topics::list;
+    GET "/topics/{topic}", Topic(READ), pages::topics::show;
+    GET "/groups", Cluster(LIST), pages::groups::list;
+    GET "/groups/{group}", Group(READ), pages::groups::show;
+    GET "/groups/{group}/seek", Group(READ), pages::groups::seek;
+    GET "/messages", AnyUser, pages::messages::search;
+    GET "/messages/{id}", AnyUser, pages::message::show;
+    GET "/dead-letters", Cluster(LIST), pages::dead_letters::list;
+    GET "/dead-letters/{group}", Group(READ), pages::dead_letters::show;
+    GET "/timers", AnyUser, pages::pending::timers;
+    GET "/transactions", AnyUser, pages::pending::transactions;
+
+    POST "/api/v1/session", Nothing, api::session::open;
+    DELETE "/api/v1/session", Nothing, api::session::close;
+    GET "/api/v1/brokers", Cluster(Action::GET), api::cluster::brokers;
+    GET "/api/v1/findings", Cluster(Action::GET), api::cluster::findings;
+
+    GET "/api/v1/topics", Cluster(LIST), api::topics::list;
+    GET "/api/v1/topics/{topic}", Topic(READ), api::topics::describe;
+    PUT "/api/v1/topics/{topic}", Topic(Action::CREATE), api::topics::create;
+    PATCH "/api/v1/topics/{topic}", Topic(Action::CREATE.or(Action::UPDATE)), api::topics::update;
+    DELETE "/api/v1/topics/{topic}", Topic(Action::DELETE), api::topics::delete;
+    GET "/api/v1/topics/{topic}/messages", Topic(READ), api::messages::browse;
+    POST "/api/v1/topics/{topic}/messages", Topic(Action::PUB), api::messages::send;
+
+    GET "/api/v1/groups", Cluster(LIST), api::groups::list;
+    GET "/api/v1/groups/{group}", Group(READ), api::groups::describe;
+    PUT "/api/v1/groups/{group}", Group(Action::CREATE), api::groups::create;
+    PATCH "/api/v1/groups/{group}", Group(Action::CREATE.or(Action::UPDATE)), api::groups::update;
+    DELETE "/api/v1/groups/{group}", Group(Action::DELETE), api::groups::delete;
+    POST "/api/v1/groups/{group}/seek", Group(Action::UPDATE), api::groups::seek;
+    GET "/api/v1/groups/{group}/dead-letters", Group(READ), api::groups::dead_letters;
+    POST "/api/v1/groups/{group}/redrive", Group(Action::UPDATE), api::groups::redrive;
+
+    GET "/api/v1/messages", AnyUser, api::messages::find;
+    GET "/api/v1/messages/{id}", AnyUser, api::messages::get;
+    GET "/api/v1/messages/{id}/trace", AnyUser, api::messages::trace;
+    GET "/api/v1/timers", AnyUser, api::pending::timers;
+    DELETE "/api/v1/timers/{id}", AnyUser, api::pending::cancel;
+    GET "/api/v1/transactions", AnyUser, api::pending::transactions;
+    POST "/api/v1/transactions/{id}/commit", AnyUser, api::pending::commit;
+    POST "/api/v1/transactions/{id}/rollback", AnyUser, api::pending::rollback;
+};
+
+/// Pages take scripts and styles from this server alone, and go in no frame.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+type Shared = Extension<(Arc<Site>, Arrival)>;
+
+pub(crate) fn router() -> Router {
+    let refuse = |status, text| {
+        move |request: Request| async move {
+            harden(Failure::new(status, text).respond(request.uri(), None))
+        }
+    };
+    let routes = ROUTES.iter().filter_map(|route| {
+        let filter = MethodFilter::try_from(route.method.clone()).ok()?;
+        let serve = move |shared: Shared, request| async move {
+            harden(serve(route, shared, request).await)
+        };
+        Some((route.path, on(filter, serve)))
+    });
+    routes
+        .fold(Router::new(), |router, (path, method)| router.route(path, method))
+        .fallback(refuse(StatusCode::NOT_FOUND, "there is nothing at this address"))
+        .method_not_allowed_fallback(refuse(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "this address does not take this method",
+        ))
+}
+
+async fn serve(route: &Route, Extension((site, arrival)): Shared, request: Request) -> Response {
+    let (mut parts, body) = request.into_parts();
+    let names = RawPathParams::from_request_parts(&mut parts, &()).await;
+    // Each path has one parameter at most.
+    let name = names.ok().and_then(|names| Some(names.iter().next()?.1.to_owned()));
+    let mut call = Call::new(site.clone(), arrival, parts, name.unwrap_or_default());
+    let answer = async {
+        guard::admit(&mut call, route.need).await?;
+        call.read_body(body).await?;
+        // A probe must not wait behind slow calls.
+        let _turn = match route.need {
+            Probe => None,
+            _ => site.turns.acquire().await.ok(),
+        };
+        (route.handler)(&call).await
+    };
+    answer.await.unwrap_or_else(|failure| failure.respond(&call.parts.uri, call.user()))
+}
+
+fn harden(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,9 +1,9 @@
 //! All of a send that needs no state: it is checked before the broker's lock is taken.
 
-use apogee_protocol::{Properties, body_crc, name, property};
+use apogee_protocol::{Properties, RecallHandle, body_crc, name, property};
 use apogee_store::Millis;
 
-use crate::{Refusal, Settings};
+use crate::{Refusal, Settings, Stored};
 
 /// Leaves room for what timers, checks and retries add to a message.
 const PROPERTY_BYTES_MAX: usize = property::BYTES_MAX - 512;
@@ -105,9 +105,23 @@ impl<'a> Draft<'a> {
         })
     }
 
-    /// Whether it asks for a timer that its producer can recall. Delay levels give no handle.
-    pub fn is_recallable(&self) -> bool {
-        matches!(self.delay, Delay::For(_) | Delay::Until(_))
+    /// For a message that was stored as a timer. Delay levels give no handle.
+    #[inline]
+    pub fn recall_handle(
+        &self,
+        topic: &str,
+        stored: &Stored,
+        settings: &Settings,
+    ) -> Option<String> {
+        let handle = RecallHandle {
+            due_time: stored
+                .due
+                .filter(|_| matches!(self.delay, Delay::For(_) | Delay::Until(_)))?,
+            topic: topic.into(),
+            broker_name: settings.broker_name.clone(),
+            unique_key: self.properties().get(property::UNIQUE_KEY)?.into(),
+        };
+        Some(handle.to_string())
     }
 
     /// A send checks this too. It is for a message that goes on to another broker.

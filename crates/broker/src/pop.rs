@@ -95,8 +95,8 @@ impl Broker {
             return Err(Refusal::Invalid(format!("a pop takes 1 to {} messages", Pop::COUNT_MAX)));
         }
         check_invisible_time(pop.invisible_for)?;
-        if let Some(attempt_id) = &pop.attempt_id {
-            Refusal::check_limit(attempt_id.len(), 255, "bytes per attempt id")?;
+        if pop.attempt_id.as_ref().is_some_and(|id| id.len() > 255) {
+            return Err(Refusal::Invalid("an attempt id has at most 255 bytes".into()));
         }
         let (id, topic) = self.readable_topic(&pop.group, &pop.topic)?;
         let count = topic.settings.read_queues as usize;

@@ -115,8 +115,8 @@ impl Server {
             closing: connections.closing(),
         };
         access_settings.watch(host.access.clone(), host.closing.clone());
-        if let Some(port) = grpc_port {
-            let door = apogee_grpc::Door::new(host.clone());
+        if let Some((port, node)) = grpc_port.zip(node.clone()) {
+            let door = apogee_grpc::Door::new(node, host.closing.clone());
             connections
                 .serve_streams(port, move |stream, ends| door.clone().serve(stream, arrival(ends)));
         }

@@ -10,7 +10,7 @@ use apogee_protocol::header::{
     EndTransactionRequest, RecallRequest, RecallResponse, SendRequest, SendResponse,
 };
 use apogee_protocol::record::system_flag;
-use apogee_protocol::{Command, OffsetId, Properties, RecallHandle, name, property};
+use apogee_protocol::{Command, OffsetId, Properties, RecallHandle, name};
 use apogee_remoting::Reply;
 use futures_util::FutureExt;
 use smallvec::{SmallVec, smallvec};
@@ -134,14 +134,8 @@ fn store(
         .node
         .send(&session.caller, &to_send(session, header, drafts), |one| stored.push(one))?;
     let (unique_key, recall_handle) = match (drafts, &stored[..]) {
-        ([draft], [Stored { due, .. }]) if !header.batch => {
-            let handle = due.filter(|_| draft.is_recallable()).map(|due_time| RecallHandle {
-                topic: header.topic.into(),
-                broker_name: session.node.settings().broker_name.clone(),
-                due_time,
-                unique_key: draft.properties().get(property::UNIQUE_KEY).unwrap_or_default().into(),
-            });
-            (draft.unique_key, handle.map(|handle| handle.to_string()))
+        ([draft], [stored]) if !header.batch => {
+            (draft.unique_key, draft.recall_handle(header.topic, stored, session.node.settings()))
         }
         _ => (None, None),
     };

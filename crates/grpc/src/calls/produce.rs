@@ -1,0 +1,151 @@
+//! Sends, transaction decisions and recalls.
+
+use std::sync::Arc;
+
+use apogee_broker::{Draft, Refusal, Send, Template};
+use apogee_node::Outcome;
+use apogee_node::metrics::Request;
+use apogee_protocol::code::response;
+use apogee_protocol::property::Kind;
+use apogee_protocol::{Properties, RecallHandle, name};
+use futures_util::future::join_all;
+
+use super::{done, status, topic_name};
+use crate::call::Call;
+use crate::client::Client;
+use crate::failure::{Cause, Failure, Result};
+use crate::layout::Layout;
+use crate::message;
+use crate::ticket::TransactionId;
+use crate::wire::*;
+
+/// Each message is stored by itself, in the order of the request, and has its own result.
+pub async fn send(call: &Call, client: &Arc<Client>, request: SendRequest) -> Result<SendResponse> {
+    let watch = call.node().metrics().stopwatch(Request::GrpcSend);
+    let messages = &request.messages;
+    let topic = match messages.split_first() {
+        _ if messages.len() > SendRequest::MESSAGES_MAX => {
+            let cause = format!("a send takes at most {} messages", SendRequest::MESSAGES_MAX);
+            return Err(Failure::new(Code::PayloadTooLarge, cause));
+        }
+        Some((first, rest)) if rest.iter().all(|other| other.topic == first.topic) => {
+            topic_name(&first.topic)?
+        }
+        _ => {
+            return Err(Failure::new(
+                Code::MessageCorrupted,
+                "a send needs messages, all of one topic",
+            ));
+        }
+    };
+    let layout = &client.layout(topic).await?;
+    client.note_publishing(topic);
+    if let Some(congestion) = call.node().congestion() {
+        congestion.await;
+    }
+    let entries = join_all(messages.iter().map(|message| async move {
+        store(call, client, layout, message).await.unwrap_or_else(|failure| SendResult {
+            status: status(call, failure),
+            message_id: message.system.message_id.clone(),
+            ..SendResult::default()
+        })
+    }))
+    .await;
+    let status = Status::summary(entries.iter().map(|entry| &entry.status));
+    if let Some(watch) = watch {
+        watch.stop(if status.code() == Code::Ok {
+            response::SUCCESS
+        } else {
+            response::SYSTEM_ERROR
+        });
+    }
+    Ok(SendResponse { status, entries })
+}
+
+async fn store(
+    call: &Call,
+    client: &Arc<Client>,
+    layout: &Layout,
+    message: &Message,
+) -> Result<SendResult> {
+    let (node, peer, system) = (call.node(), call.channel.arrival.peer, &message.system);
+    let (topic, now) = (&message.topic.name, node.now().time);
+    let properties = message::properties(message, peer)?;
+    let body = message::plain_body(message, node.settings().body_bytes_max)?;
+    let draft = Draft::new(0, &body, Properties(&properties), node.settings())?;
+    draft.check_delay(now, node.settings())?;
+    layout.check_kind(|| Kind::of(Properties(&properties)))?;
+    let mut unreachable = Vec::new();
+    let (site, sent) = loop {
+        let (site, queue) = match &system.message_group {
+            Some(order_key) if !order_key.is_empty() => layout.queue_of(order_key)?,
+            _ => layout.any_queue(&unreachable)?,
+        };
+        let template = Template { topic: name::TEMPLATE_TOPIC, queues: site.write_queues };
+        let send = Send {
+            topic,
+            queue: Some(queue),
+            template: layout.is_planned.then_some(template),
+            system_flag: 0,
+            born_time: system.born_time.map_or(now, Time::millis),
+            born_host: peer,
+            reconsume_times: 0,
+            reconsume_times_max: None,
+            drafts: std::slice::from_ref(&draft),
+        };
+        match client.reach(site).send(&send, &draft, &body).await {
+            Err(failure)
+                if failure.cause == Cause::Unreachable && system.message_group().is_empty() =>
+            {
+                unreachable.push(site.name.as_str());
+                layout.any_queue(&unreachable).map_err(|_| failure)?;
+            }
+            sent => break (site, sent?),
+        }
+    };
+    let mut result = SendResult {
+        status: Status::ok(),
+        message_id: system.message_id.clone(),
+        offset: sent.offset,
+        recall_handle: sent.recall_handle.unwrap_or_default(),
+        ..SendResult::default()
+    };
+    if draft.transaction_group.is_some() {
+        client.note_transaction();
+        let id =
+            TransactionId { position: sent.position, sequence: sent.offset, broker: &site.name };
+        result.transaction_id = id.to_string();
+    }
+    Ok(result)
+}
+
+pub async fn end_transaction(
+    _: &Call,
+    client: &Arc<Client>,
+    request: EndTransactionRequest,
+) -> Result<StatusResponse> {
+    let topic = topic_name(&request.topic)?;
+    let id = TransactionId::parse(&request.transaction_id)?;
+    client.note_transaction();
+    let outcome = match request.resolution() {
+        Resolution::Commit => Outcome::Commit,
+        Resolution::Rollback => Outcome::Rollback,
+        // A check has counted when it was sent.
+        Resolution::Unspecified => return done(),
+    };
+    client.broker(topic, id.broker).await?.end_transaction(topic, id, outcome).await?;
+    done()
+}
+
+pub async fn recall(
+    _: &Call,
+    client: &Arc<Client>,
+    request: RecallRequest,
+) -> Result<RecallResponse> {
+    let topic = topic_name(&request.topic)?;
+    client.layout(topic).await?.check_kind(|| Kind::Delay)?;
+    let handle = request.recall_handle.parse::<RecallHandle>().ok();
+    let handle = handle.filter(|handle| handle.topic == topic).ok_or(Refusal::NoTimer)?;
+    client.broker(topic, &handle.broker_name).await?.recall(&handle).await?;
+    Ok(RecallResponse { status: Status::ok(), message_id: handle.unique_key })
+}

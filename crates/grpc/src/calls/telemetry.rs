@@ -1,0 +1,130 @@
+//! A client's settings and signs of life. No other call depends on these, so a client that is slow
+//! to repeat them after a restart carries on.
+
+use std::sync::Arc;
+
+use apogee_broker::{Backoff, Pop};
+use futures_util::stream;
+use hyper::body::Incoming;
+use tokio::sync::mpsc;
+use tonic::Streaming;
+
+use super::receive::POLLING_DEFAULT;
+use super::{done, group_name, topic_name};
+use crate::call::{Call, REQUEST_BYTES_MAX, Response, frames, respond};
+use crate::client::{Client, Outbox};
+use crate::failure::{Failure, Result};
+use crate::guard::Guarded;
+use crate::wire::*;
+
+/// Commands that wait for a client to read them. Past this, checks are left to their next round.
+const OUTBOX_COMMANDS_MAX: usize = 256;
+
+pub async fn heartbeat(
+    _: &Call,
+    client: &Arc<Client>,
+    _: HeartbeatRequest,
+) -> Result<StatusResponse> {
+    client.announce().await;
+    done()
+}
+
+pub async fn terminate(
+    _: &Call,
+    client: &Arc<Client>,
+    _: TerminationRequest,
+) -> Result<StatusResponse> {
+    client.end().await;
+    done()
+}
+
+pub fn open(call: Call, body: Incoming) -> Response {
+    let (outbox, mut commands) = mpsc::channel(OUTBOX_COMMANDS_MAX);
+    tokio::spawn(async move {
+        let conversation = converse(&call, frames(body, REQUEST_BYTES_MAX), &outbox);
+        let closing = &call.channel.door.closing;
+        if let Some(Err(failure)) = closing.run_until_cancelled(conversation).await {
+            // SDKs wait for their settings, and only the end of the stream stops that.
+            let end = match failure.code {
+                Code::Unauthorized => tonic::Status::permission_denied(failure.to_string()),
+                code if (code as i32) < 50_000 => {
+                    tonic::Status::invalid_argument(failure.to_string())
+                }
+                _ => tonic::Status::internal(failure.to_string()),
+            };
+            let refusal = TelemetryCommand { status: Some(failure.into()), ..Default::default() };
+            let _ = outbox.try_send(Ok(refusal)).and_then(|()| outbox.try_send(Err(end)));
+        }
+    });
+    respond(stream::poll_fn(move |context| commands.poll_recv(context)))
+}
+
+async fn converse(
+    call: &Call,
+    mut commands: Streaming<TelemetryCommand>,
+    outbox: &Outbox,
+) -> Result<()> {
+    let mut client = call.client(&call.authenticate()?)?;
+    while let Ok(Some(command)) = commands.message().await {
+        let who = call.authenticate()?;
+        client = call.client(&who)?;
+        if let Some(settings) = command.settings {
+            settings.authorize(&who)?;
+            let settings = Some(adopt(&client, settings).await?);
+            client.attach(outbox);
+            let answer =
+                TelemetryCommand { status: Some(Status::ok()), settings, ..Default::default() };
+            let _ = outbox.send(Ok(answer)).await;
+        } else if let Some(answer) = command.stack_trace.or(command.verify_result) {
+            client.take_answer(answer, command.status.unwrap_or_default());
+        }
+    }
+    client.detach(outbox);
+    Ok(())
+}
+
+/// Registers the client, and returns its settings with the server's choices filled in.
+async fn adopt(client: &Arc<Client>, mut settings: Settings) -> Result<Settings> {
+    let client_type = settings.client_type();
+    let (attempts_max, backoff) =
+        match (client_type, &mut settings.publishing, &mut settings.subscribing) {
+            (ClientType::Producer, Some(publishing), None) => {
+                let topics =
+                    publishing.topics.iter().map(topic_name).collect::<Result<Vec<_>>>()?;
+                client.set_publishing(&topics).await;
+                publishing.body_bytes_max =
+                    client.node().settings().body_bytes_max.try_into().unwrap_or(i32::MAX);
+                publishing.validate_message_type = true;
+                // The Java producer takes no other kind of backoff.
+                (3, Backoff::Exponential { initial: 10, max: 1000, multiplier: 2 })
+            }
+            (ClientType::PushConsumer | ClientType::SimpleConsumer, None, Some(subscribing)) => {
+                let group = group_name(&subscribing.group)?;
+                let topics = subscribing.subscriptions.iter().map(|each| topic_name(&each.topic));
+                let rules = client.group_rules(group, &topics.collect::<Result<Vec<_>>>()?).await?;
+                client.set_consuming(subscribing, client_type == ClientType::PushConsumer).await;
+                subscribing.fifo = Some(rules.is_fifo);
+                subscribing.batch_size = Some(Pop::COUNT_MAX as i32);
+                subscribing.polling_time =
+                    Some(Time::from_millis(POLLING_DEFAULT.as_millis() as i64));
+                (rules.retries_max.saturating_add(1), rules.backoff.unwrap_or_default())
+            }
+            _ => {
+                let cause = "only producers, push consumers and simple consumers are supported";
+                return Err(Failure::new(Code::UnrecognizedClientType, cause));
+            }
+        };
+    let mut policy = RetryPolicy { attempts_max, ..RetryPolicy::default() };
+    match backoff {
+        Backoff::Steps(steps) => {
+            policy.steps =
+                Some(StepBackoff { next: steps.into_iter().map(Time::from_millis).collect() });
+        }
+        Backoff::Exponential { initial, max, multiplier } => {
+            let [initial, max] = [initial, max].map(Time::from_millis);
+            policy.exponential =
+                Some(ExponentialBackoff { initial, max, multiplier: multiplier as f32 });
+        }
+    }
+    Ok(Settings { retry_policy: Some(policy), metric: Some(Metric { on: false }), ..settings })
+}

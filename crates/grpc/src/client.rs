@@ -1,0 +1,153 @@
+//! What the door remembers of a client between calls. A restart may lose all of it.
+
+mod delivery;
+mod presence;
+mod renewal;
+mod way_back;
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use apogee_node::{Arrival, Caller, Node};
+use apogee_protocol::VERSION;
+pub use delivery::Delivery;
+use parking_lot::Mutex;
+pub use renewal::RENEWED_FOR;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+pub use way_back::{Outbox, WayBack};
+
+use crate::Door;
+use crate::broker::{Broker, Link};
+use crate::call::Call;
+use crate::failure::{Failure, Result};
+use crate::layout::Site;
+use crate::wire::Code;
+
+const CLIENTS_MAX: usize = 100_000;
+const TICK: Duration = Duration::from_secs(5);
+/// A client that makes no call for this long has left.
+const SILENCE_MAX: Duration = Duration::from_secs(120);
+/// The same once its telemetry stream has ended, as it does when the process dies.
+const SILENCE_AFTER_HANG_UP: Duration = Duration::from_secs(20);
+
+/// By user and client id, so that nobody can speak for another user's client.
+#[derive(Default)]
+pub struct Clients(Mutex<HashMap<String, Arc<Client>>>);
+
+pub struct Client {
+    pub door: Arc<Door>,
+    pub caller: Arc<Caller>,
+    /// Cancelled when the client has left, or the node stops.
+    pub gone: CancellationToken,
+    this: Weak<Self>,
+    id: String,
+    key: String,
+    expiry: Mutex<Instant>,
+    /// By broker name.
+    links: Mutex<HashMap<String, Arc<Link>>>,
+    presence: Mutex<presence::Presence>,
+    renewals: Mutex<renewal::Renewals>,
+    telemetry: Mutex<way_back::Telemetry>,
+}
+
+impl Client {
+    pub fn find_or_start(call: &Call, user: Option<&str>, id: &str) -> Result<Arc<Self>> {
+        let door = &call.channel.door;
+        let key = user.map_or(Cow::from(id), |user| format!("{user}\n{id}").into());
+        let expiry = Instant::now() + SILENCE_MAX;
+        let mut clients = door.clients.0.lock();
+        if let Some(client) = clients.get(&*key) {
+            *client.expiry.lock() = expiry;
+            return Ok(client.clone());
+        }
+        if clients.len() >= CLIENTS_MAX {
+            let cause = format!("this node serves its limit of {CLIENTS_MAX} gRPC clients");
+            return Err(Failure::new(Code::TooManyRequests, cause));
+        }
+        let client = Arc::new_cyclic(|this| {
+            let Arrival { peer, store_host, .. } = call.channel.arrival;
+            let way_back = WayBack::new(this.clone(), &door.node.settings().broker_name);
+            Self {
+                door: door.clone(),
+                caller: Caller::new(
+                    peer,
+                    store_host,
+                    (call.language(), VERSION),
+                    Box::new(way_back),
+                )
+                .into(),
+                gone: door.closing.child_token(),
+                this: this.clone(),
+                id: id.into(),
+                key: key.into(),
+                expiry: expiry.into(),
+                links: Mutex::default(),
+                presence: Mutex::default(),
+                renewals: Mutex::default(),
+                telemetry: Mutex::default(),
+            }
+        });
+        clients.insert(client.key.clone(), client.clone());
+        tokio::spawn(client.clone().look_after());
+        Ok(client)
+    }
+
+    pub fn node(&self) -> &Arc<Node> {
+        &self.door.node
+    }
+
+    pub fn decides_for(&self, broker: &str) -> bool {
+        broker == self.node().settings().broker_name && self.node().is_leader()
+    }
+
+    pub fn reach(&self, site: &Site) -> Broker<'_> {
+        if self.decides_for(&site.name) {
+            return Broker::Own(self);
+        }
+        let mut links = self.links.lock();
+        if let Some(link) = links.get(&site.name).filter(|link| link.leads_to(site)) {
+            return Broker::Other(link.clone());
+        }
+        let link = Link::open(self, site);
+        links.insert(site.name.clone(), link.clone());
+        Broker::Other(link)
+    }
+
+    pub fn way_back(&self, broker: &str) -> WayBack {
+        WayBack::new(self.this.clone(), broker)
+    }
+
+    /// The client has left: its messages go to others, and every broker forgets it.
+    pub async fn end(&self) {
+        self.forget();
+        self.release_all().await;
+        self.links.lock().clear();
+    }
+
+    async fn look_after(self: Arc<Self>) {
+        let upkeep = async {
+            while Instant::now() < *self.expiry.lock() {
+                tokio::time::sleep(TICK).await;
+                self.renew_due().await;
+            }
+        };
+        match self.gone.run_until_cancelled(upkeep).await {
+            Some(()) => self.end().await,
+            // If it is the node that stops, the client is still at work on its messages.
+            None => self.forget(),
+        }
+    }
+
+    fn forget(&self) {
+        let mut clients = self.door.clients.0.lock();
+        if clients.get(&self.key).is_some_and(|known| std::ptr::eq(&**known, self)) {
+            clients.remove(&self.key);
+        }
+        drop(clients);
+        self.gone.cancel();
+        self.node().disconnect(&self.caller);
+    }
+}

@@ -1,0 +1,250 @@
+//! Where a topic's queues are across the cluster, and what kind of message it is for.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogee_protocol::body::{MASTER_ID, Route, permission};
+use apogee_protocol::property::Kind;
+use apogee_protocol::{java_hash, name};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use crate::broker::Broker;
+use crate::client::Client;
+use crate::failure::{Failure, Result};
+use crate::wire::Code;
+
+const LIFE: Duration = Duration::from_secs(1);
+/// How soon a topic that does not exist yet is looked for again.
+pub const PLAN_LIFE: Duration = Duration::from_millis(200);
+/// A call goes on with the last layout if a new one takes longer than this.
+const REFRESH_TIMEOUT: Duration = Duration::from_millis(300);
+const LAYOUTS_MAX: usize = 100_000;
+/// As many as a classic producer asks for.
+const CREATED_QUEUES: u32 = 4;
+
+pub struct Layout {
+    topic: String,
+    /// Sorted by name, and never empty.
+    pub sites: Vec<Site>,
+    /// `None` means every kind.
+    pub kind: Option<Kind>,
+    /// The topic does not exist. This is what a first send will make of it.
+    pub is_planned: bool,
+}
+
+/// One broker's share of a topic. The counts are zero where the permission is missing.
+#[derive(Clone)]
+pub struct Site {
+    pub name: String,
+    pub address: String,
+    pub read_queues: u32,
+    pub write_queues: u32,
+}
+
+/// Each with the time until which it is good.
+#[derive(Default)]
+pub struct Layouts(Mutex<HashMap<String, (Arc<Layout>, Instant)>>);
+
+impl Client {
+    pub async fn layout(&self, topic: &str) -> Result<Arc<Layout>> {
+        let now = Instant::now();
+        let last = match self.door.layouts.0.lock().get_mut(topic) {
+            Some((layout, good_until)) if now < *good_until => return Ok(layout.clone()),
+            Some((layout, good_until)) => {
+                // One call refreshes it, and the others do not wait.
+                *good_until = now + PLAN_LIFE;
+                Some(layout.clone())
+            }
+            None => None,
+        };
+        let fresh = Box::pin(self.fresh_layout(topic));
+        match last {
+            Some(last) => timeout(REFRESH_TIMEOUT, fresh).await.unwrap_or(Ok(last)),
+            None => fresh.await,
+        }
+    }
+
+    pub async fn fresh_layout(&self, topic: &str) -> Result<Arc<Layout>> {
+        let last = self.door.layouts.0.lock().get(topic).map(|(layout, _)| layout.clone());
+        let found =
+            self.find_layout(topic, last.filter(|last| !last.is_planned)).await.map(Arc::new);
+        let (mut layouts, now) = (self.door.layouts.0.lock(), Instant::now());
+        if layouts.len() >= LAYOUTS_MAX {
+            layouts.clear();
+        }
+        match &found {
+            Ok(layout) => {
+                let life = if layout.is_planned { PLAN_LIFE } else { LIFE };
+                layouts.insert(topic.into(), (layout.clone(), now + life))
+            }
+            Err(_) => layouts.remove(topic),
+        };
+        found
+    }
+
+    /// The broker that a receipt names.
+    pub async fn broker(&self, topic: &str, name: &str) -> Result<Broker<'_>> {
+        if self.decides_for(name) {
+            return Ok(Broker::Own(self));
+        }
+        let layout = self.layout(topic).await?;
+        let site = layout.sites.iter().find(|site| site.name == name);
+        Ok(self.reach(site.ok_or_else(|| layout.lacks(name))?))
+    }
+
+    async fn find_layout(&self, topic: &str, last: Option<Arc<Layout>>) -> Result<Layout> {
+        // With no route, the name servers may only be down. The brokers say whether the topic is gone.
+        let routed = self.node().route_of(topic).await.map(sites).filter(|sites| !sites.is_empty());
+        if let Some(sites) = routed.or_else(|| Some(last.as_ref()?.sites.clone())) {
+            let mut layout = Layout { topic: topic.into(), sites, kind: None, is_planned: false };
+            match (layout.ask(self, |broker| broker.declared_kind(topic)).await, last) {
+                (Err(failure), _) if failure.code == Code::TopicNotFound => {
+                    return self.plan(topic).await;
+                }
+                (Err(_), Some(last)) => layout.kind = last.kind,
+                (kind, _) => layout.kind = kind?,
+            }
+            return Ok(layout);
+        }
+        self.plan(topic).await
+    }
+
+    /// Every node picks the same broker, so that order holds from the first message.
+    async fn plan(&self, topic: &str) -> Result<Layout> {
+        let mut able =
+            self.node().route_of(name::TEMPLATE_TOPIC).await.map(sites).unwrap_or_default();
+        able.retain(|site| site.write_queues > 0);
+        if able.is_empty() {
+            return Err(Failure::new(
+                Code::TopicNotFound,
+                format_args!("topic {topic} does not exist"),
+            ));
+        }
+        let site = able.swap_remove(bucket(topic, able.len() as u32) as usize);
+        let queues = site.write_queues.min(CREATED_QUEUES);
+        let sites = vec![Site { read_queues: queues, write_queues: queues, ..site }];
+        Ok(Layout { topic: topic.into(), sites, kind: None, is_planned: true })
+    }
+}
+
+impl Layout {
+    /// Puts a question to each broker until one answers, this node's own first.
+    pub async fn ask<'a, T, Answer: Future<Output = Result<T>>>(
+        &self,
+        client: &'a Client,
+        question: impl Fn(Broker<'a>) -> Answer,
+    ) -> Result<T> {
+        let mut sites: Vec<_> = self.sites.iter().collect();
+        sites.sort_by_key(|site| !client.decides_for(&site.name));
+        let mut answer = Err(self.forbids("asked"));
+        for site in sites {
+            answer = question(client.reach(site)).await;
+            if answer.is_ok() {
+                break;
+            }
+        }
+        answer
+    }
+
+    /// Classic clients may send any kind to any topic, as they may with Apache RocketMQ.
+    pub fn check_kind(&self, kind: impl FnOnce() -> Kind) -> Result<()> {
+        match self.kind.map(|declared| (declared, kind())) {
+            Some((declared, kind)) if declared != kind => Err(Failure::new(
+                Code::ConflictWithType,
+                format_args!("topic {} is for {declared} messages, not {kind}", self.topic),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn readable(&self) -> Result<Vec<&Site>> {
+        let sites: Vec<_> = self.sites.iter().filter(|site| site.read_queues > 0).collect();
+        if sites.is_empty() { Err(self.forbids("read")) } else { Ok(sites) }
+    }
+
+    /// The queue that Apache's proxy would choose, so that order holds while both are in use.
+    pub fn queue_of(&self, order_key: &str) -> Result<(&Site, u32)> {
+        self.choose(&[], |count| bucket(order_key, count))
+    }
+
+    pub fn any_queue(&self, avoided: &[&str]) -> Result<(&Site, u32)> {
+        self.choose(avoided, |count| fastrand::u32(..count))
+    }
+
+    pub fn lacks(&self, broker: &str) -> Failure {
+        let code = if self.is_planned { Code::TopicNotFound } else { Code::InternalError };
+        Failure::new(code, format_args!("broker {broker:?} is not serving topic {}", self.topic))
+    }
+
+    fn choose(&self, avoided: &[&str], pick: impl FnOnce(u32) -> u32) -> Result<(&Site, u32)> {
+        let mut sites = self.sites.iter().filter(|site| !avoided.contains(&site.name.as_str()));
+        let count =
+            Some(sites.clone().map(|site| site.write_queues).sum()).filter(|count| *count > 0);
+        let found = count.map(pick).and_then(|mut number| {
+            sites.find_map(|site| match number.checked_sub(site.write_queues) {
+                None => Some((site, number)),
+                Some(rest) => {
+                    number = rest;
+                    None
+                }
+            })
+        });
+        found.ok_or_else(|| self.forbids("written"))
+    }
+
+    fn forbids(&self, verb: &str) -> Failure {
+        Failure::new(
+            Code::Forbidden,
+            format_args!("no queue of topic {} may be {verb}", self.topic),
+        )
+    }
+}
+
+fn sites(route: Route) -> Vec<Site> {
+    let site = |data: &apogee_protocol::body::QueueData| {
+        let broker =
+            route.broker_datas.iter().find(|broker| broker.broker_name == data.broker_name)?;
+        let allowed =
+            |bit, count: u32| if data.perm & bit == 0 { 0 } else { count.min(u16::MAX.into()) };
+        Some(Site {
+            name: data.broker_name.clone(),
+            address: broker.broker_addrs.get(&MASTER_ID)?.clone(),
+            read_queues: allowed(permission::READ, data.read_queue_nums),
+            write_queues: allowed(permission::WRITE, data.write_queue_nums),
+        })
+    };
+    let mut sites: Vec<_> = route.queue_datas.iter().filter_map(site).collect();
+    sites.sort_by(|left, right| left.name.cmp(&right.name));
+    sites
+}
+
+/// Lamping and Veach's jump hash over the key's Java hash, in the arithmetic of Guava.
+fn bucket(key: &str, count: u32) -> u32 {
+    let (mut state, mut bucket) = (i64::from(java_hash(key)) as u64, 0);
+    loop {
+        state = state.wrapping_mul(2_862_933_555_777_941_757).wrapping_add(1);
+        let draw = f64::from(((state >> 33) as i32).wrapping_add(1)) / f64::from(1u32 << 31);
+        match u32::try_from((f64::from(bucket + 1) / draw) as i32) {
+            Ok(next) if next < count => bucket = next,
+            _ => return bucket,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::bucket;
+
+    #[test]
+    fn a_new_queue_takes_keys_only_for_itself() {
+        let mut shares = [0; 9];
+        for key in (0..9000).map(|number| format!("order-{number}")) {
+            let (before, after) = (bucket(&key, 8), bucket(&key, 9));
+            assert!(after == before || after == 8);
+            shares[after as usize] += 1;
+        }
+        assert!(shares.iter().all(|share| (800..1200).contains(share)), "{shares:?}");
+    }
+}

@@ -1,0 +1,8 @@
+//! What no stock SDK would send, and what needs several nodes. The SDKs are in `interop/grpc`.
+#![cfg(test)]
+
+mod access;
+mod cluster;
+mod consuming;
+mod refusals;
+mod rig;

@@ -10,11 +10,12 @@ use std::sync::Arc;
 
 pub use acceptor::Acceptor;
 pub use connector::{Connector, Trust};
-use tokio_rustls::rustls::RootCertStore;
+use tokio_rustls::rustls::InconsistentKeys::KeyMismatch;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::sign::CertifiedKey;
+use tokio_rustls::rustls::{Error, RootCertStore};
 
 use crate::{file_error, read_small_file};
 
@@ -46,10 +47,17 @@ impl Identity {
                 let chain = certificates(certificate)?;
                 let key = PrivateKeyDer::from_pem_slice(&read_small_file(path)?)
                     .map_err(|_| file_error(path, "it holds no unencrypted private key in PEM"))?;
-                CertifiedKey::from_der(chain, key, &provider()).map_err(|cause| {
+                let unusable = |cause| {
                     let certificate = certificate.display();
                     file_error(path, format!("it is no usable key for {certificate} ({cause})"))
-                })
+                };
+                let key = provider().key_provider.load_private_key(key).map_err(unusable)?;
+                let pair = CertifiedKey::new(chain, key);
+                // RocketMQ's guide makes version 1 certificates, which can be served, though not parsed.
+                match pair.keys_match() {
+                    Err(cause @ Error::InconsistentKeys(KeyMismatch)) => Err(unusable(cause)),
+                    _ => Ok(pair),
+                }
             }
             Self::Generated { certificate, key } => {
                 let key = PrivateKeyDer::Pkcs8(key.clone().into());

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use apogee_node::access::{Denied, Proof, Resource};
 use apogee_node::{Arrival, Error, Host, NameServer, Node};
+use apogee_protocol::code::request::HEARTBEAT;
 use apogee_protocol::code::response;
 use apogee_protocol::{Command, DecodeError};
 use apogee_remoting::{Connection, Reply, Service};
@@ -24,7 +25,12 @@ use crate::classic::{BrokerSession, Failure, NameServerSession};
 /// The only way to a broker's handlers, also for requests that a follower has passed on.
 pub fn broker_session(node: Arc<Node>, connection: Connection, arrival: Arrival) -> GuardedBroker {
     let session = BrokerSession::new(node.clone(), connection, arrival.peer, arrival.store_host);
-    GuardedBroker { node, peer: arrival.peer.ip(), session: Arc::new(Mutex::new(session)) }
+    GuardedBroker {
+        node,
+        peer: arrival.peer.ip(),
+        is_new: true,
+        session: Arc::new(Mutex::new(session)),
+    }
 }
 
 pub fn name_server_session(
@@ -60,14 +66,18 @@ impl From<Error> for Refused {
 pub struct GuardedBroker {
     node: Arc<Node>,
     peer: IpAddr,
+    is_new: bool,
     /// Shared with requests that wait for a lookup, all on the connection's one task.
     session: Arc<Mutex<BrokerSession>>,
 }
 
 impl GuardedBroker {
     #[inline]
-    fn admit(&self, request: Command) -> Result<Reply, Refused> {
+    fn admit(&mut self, request: Command) -> Result<Reply, Refused> {
         let who = self.node.authenticate(Proof::Classic(&request), self.peer)?;
+        if std::mem::take(&mut self.is_new) || request.code == HEARTBEAT {
+            *self.session.lock().holder.lock() = Some(who.clone());
+        }
         let Some(needs) = table::broker(request.code) else {
             if users::serves(request.code) {
                 who.authorize_user_management()?;

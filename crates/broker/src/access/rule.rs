@@ -34,10 +34,14 @@ impl Action {
 
     /// On a group's retry topic, sending is part of consuming.
     pub fn on_retry_topic(self) -> Self {
-        if self.overlaps(Self::PUB) { Self(self.0 & !Self::PUB.0) | Self::SUB } else { self }
+        if self.overlaps(Self::PUB) { self.without(Self::PUB) | Self::SUB } else { self }
     }
 
-    fn overlaps(self, other: Self) -> bool {
+    pub(super) fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub(super) fn overlaps(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
 
@@ -182,9 +186,9 @@ impl Rule {
             && (self.sources.is_empty() || self.sources.iter().any(|source| source.contains(from)))
     }
 
-    /// Of the rules that match, the greatest decides: the most specific, and then one that denies.
+    /// Of the rules that match, the greatest decide: the most specific.
     pub fn precedence(&self) -> impl Ord + use<> {
         let Pattern { kind, name, is_prefix } = &self.pattern;
-        (!self.is_default, !is_prefix, name.len(), kind.is_some(), self.denies)
+        (!self.is_default, !is_prefix, name.len(), kind.is_some())
     }
 }

@@ -39,11 +39,14 @@ impl User {
         user.check().map(|()| user)
     }
 
-    /// What no rule allows is denied.
+    /// Of the rules about any of the actions, the most specific must allow one and not also deny it.
     pub fn may(&self, action: Action, kind: Kind, name: &str, from: IpAddr) -> bool {
         let matching = self.rules.iter().filter(|rule| rule.matches(action, kind, name, from));
-        self.is_super
-            || matching.max_by_key(|rule| rule.precedence()).is_some_and(|rule| !rule.denies)
+        let greatest = matching.clone().map(Rule::precedence).max();
+        let mut deciding = matching.filter(|rule| Some(rule.precedence()) == greatest);
+        let denying = deciding.clone().filter(|rule| rule.denies);
+        let left = denying.fold(action, |left, rule| left.without(rule.actions));
+        self.is_super || deciding.any(|rule| rule.actions.overlaps(left))
     }
 
     pub fn info(&self) -> UserInfo {
@@ -251,5 +254,12 @@ mod tests {
         let expected = [[true, false], [true, true], [false, false], [false, true]];
         assert_eq!(["a", "b", "c", "d"].map(rights), expected);
         assert!(!user.may(Action::SUB, Kind::Group, "d", HERE));
+        assert!(user.may(Action::PUB | Action::SUB, Kind::Topic, "a", HERE));
+    }
+
+    #[test]
+    fn a_denial_is_not_undone_by_a_wider_right_that_would_also_do() {
+        let user = user(&["Custom Allow All *", "Custom Deny Sub Topic:orders"]);
+        assert!(!user.may(Action::SUB | Action::GET, Kind::Topic, "orders", HERE));
     }
 }

@@ -8,7 +8,7 @@ use apogee_protocol::access::{AclInfo, Policy, PolicyEntry};
 /// The actions are `Pub`, `Sub`, `Get`, `List`, `Create`, `Update`, `Delete` and `All`. A resource
 /// is `Topic:NAME`, `Group:NAME`, `Cluster:NAME` or `*`, and a name may end in `*`. Names are the
 /// broker's, so they include any namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[must_use]
 pub struct Rule {
     resource: String,

@@ -13,7 +13,7 @@ use apogee_store::QueueKey;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::way_back::ClassicWayBack;
+use super::way_back::{ClassicWayBack, Holder};
 use super::{
     admin, configuration, consume, insight, inspect, lookup, pop, produce, progress, start,
     statistics,
@@ -33,6 +33,8 @@ impl Session {
 }
 
 pub struct BrokerSession {
+    /// Kept up by the guard.
+    pub holder: Holder,
     node: Arc<Node>,
     connection: Connection,
     peer: SocketAddr,
@@ -50,7 +52,15 @@ impl BrokerSession {
         peer: SocketAddr,
         store_host: SocketAddr,
     ) -> Self {
-        Self { node, connection, peer, store_host, session: None, is_writing: false }
+        Self {
+            holder: Holder::default(),
+            node,
+            connection,
+            peer,
+            store_host,
+            session: None,
+            is_writing: false,
+        }
     }
 }
 
@@ -81,8 +91,11 @@ impl BrokerSession {
     fn dispatch(&mut self, request: Command) -> Reply {
         let session = self.session.get_or_insert_with(|| {
             let broker_name = self.node.settings().broker_name.clone();
-            let way_back =
-                Box::new(ClassicWayBack { connection: self.connection.clone(), broker_name });
+            let way_back = Box::new(ClassicWayBack {
+                holder: self.holder.clone(),
+                connection: self.connection.clone(),
+                broker_name,
+            });
             let caller = Caller::new(
                 self.peer,
                 self.store_host,

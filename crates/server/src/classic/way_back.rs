@@ -1,18 +1,25 @@
 //! The requests that a broker sends to a classic client.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_node::WayBack;
+use apogee_node::access::{Action, Identity, Resource};
 use apogee_protocol::code::{request, response};
 use apogee_protocol::header::{CheckTransactionRequest, GroupRequest, PushReplyRequest};
 use apogee_protocol::{Command, OffsetId, Record, name, property};
 use apogee_remoting::{CallError, Connection};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
+use parking_lot::Mutex;
 
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Who was last seen on a connection.
+pub type Holder = Arc<Mutex<Option<Identity>>>;
+
 pub struct ClassicWayBack {
+    pub holder: Holder,
     pub connection: Connection,
     pub broker_name: String,
 }
@@ -26,6 +33,11 @@ impl WayBack for ClassicWayBack {
     }
 
     fn check_transaction(&self, half: &Record) {
+        // Anybody can join a producer group, and a check carries the whole message.
+        let may_send = |who: &Identity| who.may(Action::PUB, Resource::Topic(half.topic));
+        if !self.holder.lock().as_ref().is_some_and(may_send) {
+            return;
+        }
         let unique_key = half.properties.get(property::UNIQUE_KEY);
         let offset_id =
             OffsetId { store_host: half.store_host, physical_offset: half.physical_offset }

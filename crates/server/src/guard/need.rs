@@ -4,12 +4,12 @@
 use apogee_node::Node;
 use apogee_node::access::{Action, Identity, Resource};
 use apogee_protocol::body::{
-    AssignmentRequest, BatchAckRequest, GroupConfig, Heartbeat, LockRequest, SetRequestMode,
-    TopicConfigList,
+    AssignmentRequest, BatchAckRequest, GroupConfig, GroupConfigList, Heartbeat, LockRequest,
+    SetRequestMode, TopicConfigList,
 };
 use apogee_protocol::header::{
     ConsumeDirectlyRequest, EndTransactionRequest, PullRequest, SendBackRequest, SendRequest,
-    ViewMessageRequest,
+    StatisticsRequest, ViewMessageRequest,
 };
 use apogee_protocol::{Command, OffsetId, name};
 use apogee_store::Position;
@@ -144,6 +144,29 @@ pub fn put_topics(who: &Identity, request: &Command) -> Checked {
 
 pub fn put_group(who: &Identity, request: &Command) -> Checked {
     Ok(who.authorize(WRITE, Resource::Group(&request.json::<GroupConfig>()?.group_name))?)
+}
+
+pub fn put_groups(who: &Identity, request: &Command) -> Checked {
+    let groups = request.json::<GroupConfigList>()?.group_config_list;
+    Ok(groups
+        .iter()
+        .try_for_each(|group| who.authorize(WRITE, Resource::Group(&group.group_name)))?)
+}
+
+/// The key is a topic, or `topic@group`.
+pub fn statistics(who: &Identity, request: &Command) -> Checked {
+    let key = request.header::<StatisticsRequest>()?.key;
+    let resource =
+        key.split_once('@').map_or(Resource::Topic(key), |(_, group)| Resource::Group(group));
+    Ok(who.authorize(READ, resource)?)
+}
+
+/// Without a topic, the request is about all of them.
+pub fn pending(who: &Identity, request: &Command) -> Checked {
+    Ok(match request.fields.get("topic") {
+        Some(topic) => who.authorize(READ, Resource::Topic(topic)),
+        None => who.authorize(Action::GET, Resource::Cluster),
+    }?)
 }
 
 pub fn viewed_message(request: &Command) -> Result<Position, Refused> {

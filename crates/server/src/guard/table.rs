@@ -2,6 +2,7 @@
 
 use apogee_node::access::Action;
 use apogee_protocol::code::request::*;
+use apogee_protocol::insight::code::*;
 
 use super::need::Need::{self, *};
 use super::need::{self, READ, WRITE};
@@ -43,7 +44,7 @@ pub fn broker(code: i32) -> Option<&'static [Need]> {
         SET_REQUEST_MODE => [Found(need::set_request_mode)],
 
         MIN_OFFSET | MAX_OFFSET | SEARCH_OFFSET | EARLIEST_STORE_TIME => [Topic(READ)],
-        QUERY_MESSAGE | TOPIC_STATS | GROUPS_OF_TOPIC => [Topic(READ)],
+        QUERY_MESSAGE | TOPIC_STATS | GROUPS_OF_TOPIC | QUEUE_INDEX => [Topic(READ)],
         VIEW_MESSAGE => [Message(need::viewed_message, READ)],
 
         TOPIC_CONFIG => [Topic(READ.or(PUB).or(WRITE))],
@@ -52,22 +53,28 @@ pub fn broker(code: i32) -> Option<&'static [Need]> {
         DELETE_TOPIC => [Topic(DELETE)],
 
         GROUP_CONFIG => [Group("group", READ.or(WRITE))],
-        CLIENT_OFFSETS => [Group("group", READ)],
+        CLIENT_OFFSETS | CONSUME_TIME_SPAN | TOPICS_OF_GROUP => [Group("group", READ)],
         CONSUME_STATS | CONSUMER_CONNECTIONS => [Group(GROUP, READ)],
         RUNNING_INFO => [Group(GROUP, GET)],
         PUT_GROUP => [Found(need::put_group)],
+        PUT_GROUPS => [Found(need::put_groups)],
         DELETE_GROUP => [Group("groupName", DELETE)],
         RESET_OFFSET => [Group("group", UPDATE)],
         CONSUME_DIRECTLY => [Group(GROUP, UPDATE), Message(need::resent_message, READ)],
 
         ALL_TOPIC_CONFIGS | ALL_GROUP_CONFIGS => [Cluster(LIST.or(GET))],
-        PRODUCER_CONNECTIONS | 26 | 28 | 305 | 315 | 317 | 328 | 9100 | 9101 => [Cluster(GET)],
-        25 | 225 | 306 | 316 | 329 => [Cluster(UPDATE)],
-        303 | 343 => [Group("group", READ)],
-        321 | 9103 | 9104 | 9105 => [Topic(READ)],
-        9102 => [Group(GROUP, READ)],
-        9106 => [Group(GROUP, UPDATE)],
-        9107 => [],
+        BROKER_CONFIG | RUNTIME_INFO | BROKER_SYSTEM_TOPICS => [Cluster(GET)],
+        PRODUCER_CONNECTIONS | ALL_PRODUCERS | ALL_CONSUME_STATS => [Cluster(GET)],
+        STATISTICS => [Found(need::statistics)],
+        UPDATE_BROKER_CONFIG | DELETE_EXPIRED_LOG => [Cluster(UPDATE)],
+        CLEAN_EXPIRED_QUEUES | CLEAN_UNUSED_TOPICS => [Cluster(UPDATE)],
+
+        FINDINGS | VITALS => [Cluster(GET)],
+        GROUP_REPORT => [Group(GROUP, READ)],
+        JOURNEY => [Topic(READ)],
+        TIMERS | TRANSACTIONS => [Found(need::pending)],
+        REDRIVE => [Group(GROUP, UPDATE)],
+        SIGN_IN => [],
     }
 }
 
@@ -76,14 +83,13 @@ pub fn broker(code: i32) -> Option<&'static [Need]> {
 pub fn name_server(code: i32) -> Option<&'static [Need]> {
     Some(match code {
         ROUTE | CLUSTER_INFO | ALL_TOPICS | CLUSTER_TOPICS | BROKER_MEMBERS => &[],
-        GET_KEY_VALUE | LIST_KEY_VALUES => &[],
-        304 => &[],
-        319 => &[Cluster(GET)],
-        217 | 318 => &[Cluster(UPDATE)],
+        SYSTEM_TOPICS | GET_KEY_VALUE | LIST_KEY_VALUES => &[],
+        NAME_SERVER_CONFIG => &[Cluster(GET)],
+        UPDATE_NAME_SERVER_CONFIG => &[Cluster(UPDATE)],
         DELETE_ROUTE => &[Topic(DELETE)],
         PUT_KEY_VALUE | DELETE_KEY_VALUE => &[Cluster(UPDATE)],
         WIPE_WRITE_PERMISSION | ADD_WRITE_PERMISSION => &[Cluster(UPDATE)],
-        REGISTER_BROKER | UNREGISTER_BROKER => &[Cluster(UPDATE)],
+        REGISTER_BROKER | UNREGISTER_BROKER | REGISTER_TOPIC => &[Cluster(UPDATE)],
         BROKER_HEARTBEAT | QUERY_DATA_VERSION => &[Cluster(UPDATE)],
         _ => return None,
     })

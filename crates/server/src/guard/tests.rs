@@ -6,9 +6,10 @@ use std::time::Duration;
 use apogee_protocol::access::{Credentials, code};
 use apogee_protocol::code::{request, response};
 use apogee_protocol::{Command, OffsetId};
-use apogee_remoting::{Connection, NoService};
+use apogee_remoting::{Connection, NoService, Reply, Service};
 use futures_util::future::join_all;
 use serde_json::json;
+use tokio::sync::mpsc;
 
 use super::{table, users};
 use crate::Server;
@@ -21,9 +22,16 @@ fn all_codes() -> impl Iterator<Item = i32> {
 }
 
 async fn connect(address: SocketAddr) -> Connection {
+    connect_serving(address, NoService).await
+}
+
+async fn connect_serving(
+    address: SocketAddr,
+    service: impl Service + Unpin + 'static,
+) -> Connection {
     let connection = Connection::new();
     let stream = apogee_remoting::dial(&address.to_string(), None).await.unwrap();
-    tokio::spawn(connection.drive(stream, NoService, PATIENCE));
+    tokio::spawn(connection.drive(stream, service, PATIENCE));
     connection
 }
 
@@ -59,6 +67,28 @@ fn naming_everything(code: i32, position: u64) -> Command {
     }))
 }
 
+/// Creates the users `nothing` and `everything`, and a half message of group `p` in topic `t`.
+async fn populate(server: &Server) -> (Connection, u64) {
+    let broker = connect(server.broker_address()).await;
+    let as_admin = async |request| {
+        let response = call(&broker, Some("admin"), request).await;
+        assert_eq!(response.code, response::SUCCESS, "{}", response.remark);
+        response
+    };
+    for user in ["nothing", "everything"] {
+        let create = with_fields(code::CREATE_USER, &format!("username={user}"));
+        as_admin(create.with_json(&json!({ "password": "secret" }))).await;
+    }
+    let entry = json!({ "resource": "*", "actions": ["All"], "decision": "Allow" });
+    let allow = with_fields(code::CREATE_ACL, "subject=User:everything");
+    as_admin(allow.with_json(&json!({ "policies": [{ "entries": [entry] }] }))).await;
+    let mut half = with_fields(request::SEND, "topic=t defaultTopic=TBW102 d=1 e=0 f=4 g=0 h=0");
+    half.fields.push("properties", "TRAN_MSG\u{1}true\u{2}PGROUP\u{1}p\u{2}");
+    let sent = as_admin(half.with_body("half")).await;
+    let position = sent.fields.get("msgId").unwrap().parse::<OffsetId>().unwrap().physical_offset;
+    (broker, position)
+}
+
 #[tokio::test]
 async fn every_code_that_is_served_has_a_row() {
     let directory = tempfile::tempdir().unwrap();
@@ -88,24 +118,7 @@ async fn every_code_needs_a_user_and_its_rights() {
     let directory = tempfile::tempdir().unwrap();
     let server = Server::builder(directory.path()).free_ports().admin("admin", "secret");
     let server = server.start().await.unwrap();
-    let broker = connect(server.broker_address()).await;
-    let as_admin = async |request| {
-        let response = call(&broker, Some("admin"), request).await;
-        assert_eq!(response.code, response::SUCCESS, "{}", response.remark);
-        response
-    };
-    for user in ["nothing", "everything"] {
-        let create = with_fields(code::CREATE_USER, &format!("username={user}"));
-        as_admin(create.with_json(&json!({ "password": "secret" }))).await;
-    }
-    let entry = json!({ "resource": "*", "actions": ["All"], "decision": "Allow" });
-    let allow = with_fields(code::CREATE_ACL, "subject=User:everything");
-    as_admin(allow.with_json(&json!({ "policies": [{ "entries": [entry] }] }))).await;
-    let mut half = with_fields(request::SEND, "topic=t defaultTopic=TBW102 d=1 e=0 f=4 g=0 h=0");
-    half.fields.push("properties", "TRAN_MSG\u{1}true\u{2}PGROUP\u{1}p\u{2}");
-    let sent = as_admin(half.with_body("half")).await;
-    let position = sent.fields.get("msgId").unwrap().parse::<OffsetId>().unwrap().physical_offset;
-
+    let (broker, position) = populate(&server).await;
     let name_server = connect(server.namesrv_address()).await;
     let has_row = |code: &i32| table::broker(*code).or(table::name_server(*code)).is_some();
     let codes: Vec<_> =
@@ -136,6 +149,39 @@ async fn every_code_needs_a_user_and_its_rights() {
                 "{user:?}, name server, code {code}"
             );
         }
+    }
+    server.stop().await.unwrap();
+}
+
+/// Reports its name for each transaction check.
+struct Checked(&'static str, mpsc::UnboundedSender<&'static str>);
+
+impl Service for Checked {
+    fn request(&mut self, _: Command) -> Reply {
+        let _ = self.1.send(self.0);
+        Reply::Now(Command::success())
+    }
+}
+
+#[tokio::test]
+async fn joining_a_producer_group_shows_none_of_its_messages() {
+    let directory = tempfile::tempdir().unwrap();
+    let soon = Duration::from_millis(20);
+    let server = Server::builder(directory.path()).free_ports().admin("admin", "secret");
+    let server = server.transaction_timeout(soon).transaction_check_interval(soon);
+    let server = server.start().await.unwrap();
+    populate(&server).await.0.close();
+    let (sender, mut checks) = mpsc::unbounded_channel();
+    for user in ["nothing", "everything"] {
+        let connection =
+            connect_serving(server.broker_address(), Checked(user, sender.clone())).await;
+        let body = json!({ "clientID": user, "producerDataSet": [{ "groupName": "p" }] });
+        let joined =
+            call(&connection, Some(user), Command::new(request::HEARTBEAT).with_json(&body));
+        assert_eq!(joined.await.code, response::SUCCESS);
+    }
+    for _ in 0..3 {
+        assert_eq!(tokio::time::timeout(PATIENCE, checks.recv()).await, Ok(Some("everything")));
     }
     server.stop().await.unwrap();
 }

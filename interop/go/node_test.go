@@ -17,6 +17,7 @@ import (
 type node struct {
 	t         *testing.T
 	directory string
+	flags     []string
 	process   *exec.Cmd
 }
 
@@ -25,10 +26,10 @@ func sharedNode(t *testing.T) *node {
 }
 
 // ownNode starts a node for one case, which may then restart it.
-func ownNode(t *testing.T) *node {
+func ownNode(t *testing.T, flags ...string) *node {
 	directory, err := os.MkdirTemp(os.Getenv("INTEROP_SCRATCH"), "node-")
 	must(t, err)
-	n := &node{t: t, directory: directory}
+	n := &node{t: t, directory: directory, flags: flags}
 	t.Cleanup(n.kill)
 	n.start()
 	return n
@@ -39,7 +40,7 @@ func (n *node) start() {
 	output, err := os.Create(path)
 	must(n.t, err)
 	defer output.Close()
-	process := exec.Command(os.Getenv("INTEROP_NODE"), n.directory)
+	process := exec.Command(os.Getenv("INTEROP_NODE"), append([]string{n.directory}, n.flags...)...)
 	process.Stdout, process.Stderr = output, output
 	// A group of its own lets SIGKILL reach the JVMs that Apache's script runs. Being outside the
 	// terminal's group, it needs the second setting to end with an interrupted run.

@@ -15,6 +15,7 @@ mod serve;
 mod session;
 mod store;
 mod topic;
+mod user;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -67,6 +68,8 @@ enum Command {
     /// Explain what is wrong with a cluster, and what to do about it.
     #[command(after_help = doctor::EXIT_CODES)]
     Doctor,
+    /// Manage users and their rights.
+    User(user::Options),
     /// Inspect, verify, repair or back up a data directory.
     Store(store::Options),
     /// Measure the rate and latency of any RocketMQ broker.
@@ -107,7 +110,11 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
             clap_complete::generate(shell, &mut Arguments::command(), "apogee", &mut script);
             Ok(std::io::stdout().write_all(&script)?)
         }
+        Command::User(options) => user::run(&arguments.globals, &options),
         Command::Store(options) => store::run(arguments.globals.output, &options),
-        Command::Bench(options) => bench::run(&arguments.globals.name_servers(), &options),
+        Command::Bench(options) => {
+            arguments.globals.security.refuse("bench")?;
+            bench::run(&arguments.globals.name_servers(), &options)
+        }
     }
 }

@@ -69,3 +69,66 @@ fn off_loopback_takes_enforced_credentials_or_consent() {
     desk.run(&format!("APOGEE_ADMIN_SECRET=sesame {check}"));
     desk.run(&format!("{check} --insecure"));
 }
+
+#[test]
+fn users_and_rules_count_at_once_and_survive_a_crash() {
+    let desk = Desk::new();
+    let node = desk.start("node", SERVE);
+    let admin = signed(&node, "admin", "sesame");
+    let secret = desk.run(&format!("{admin} user create app"));
+    let app = signed(&node, "app", secret.trim());
+    desk.fails(&format!("{admin} user create app"), "exists");
+    desk.fails(&format!("{app} produce orders refused"), "lacks the right Pub");
+    desk.fails(&format!("{admin} user allow app publish Topic:orders"), "is no action");
+    desk.fails(&format!("{admin} user allow app pub orders"), "is no resource");
+    desk.fails(&format!("{admin} user update admin --enabled false"), "change it there");
+    desk.run(&format!("{admin} user allow app pub,sub Topic:order* Group:app --from 127.0.0.0/8"));
+    desk.run(&format!("{admin} user deny app pub Topic:orders-eu"));
+    desk.run(&format!("{app} produce orders one"));
+    desk.fails(&format!("{app} user list"), "no superuser");
+    drop(node);
+
+    let node = desk.start("node", SERVE);
+    let (admin, app) = (signed(&node, "admin", "sesame"), signed(&node, "app", secret.trim()));
+    let consume = format!("{app} consume orders --from earliest --count 1 --format {{body}}");
+    for way in ["", "--group app"] {
+        assert_eq!(desk.run(&format!("{consume} {way}")), "one\n");
+    }
+    desk.fails(&format!("{app} produce orders-eu refused"), "lacks the right Pub");
+    let described = desk.run(&format!("{admin} user describe app"));
+    assert!(described.contains("allow Pub,Sub Topic:order* from 127.0.0.0/8"), "{described}");
+    assert!(!desk.run(&format!("{admin} user list -o json")).contains(secret.trim()));
+    desk.run(&format!("{admin} user revoke app Topic:orders-eu"));
+    desk.run(&format!("{app} produce orders-eu two"));
+    desk.run(&format!("{admin} user update app --enabled false"));
+    desk.fails(&format!("{app} produce orders refused"), "is disabled");
+    desk.fails(&format!("{admin} user delete app"), "--yes");
+    desk.run(&format!("{admin} user delete app --yes"));
+    desk.fails(&format!("{app} produce orders refused"), "is unknown, or the secret is wrong");
+    assert!(!node.log().contains(secret.trim()));
+}
+
+#[test]
+fn audit_mode_logs_what_it_would_refuse_once() {
+    let desk = Desk::new();
+    let node = desk.start("node", &format!("{SERVE} --auth audit"));
+    let secret = desk.run(&format!("{} user create app", signed(&node, "admin", "sesame")));
+    for sender in [node.flags(), signed(&node, "app", "wrong"), signed(&node, "app", secret.trim())]
+    {
+        desk.run(&format!("{sender} produce orders one"));
+        desk.run(&format!("{sender} produce orders two"));
+    }
+    for reason in [
+        "the request has no credentials",
+        r#"user "app" is unknown"#,
+        r#"user "app" lacks the right Pub on "Topic:orders""#,
+    ] {
+        assert_eq!(
+            node.log().matches(&format!("would refuse: {reason}")).count(),
+            1,
+            "{}",
+            node.log()
+        );
+    }
+    desk.fails(&format!("{} user create mole --superuser", node.flags()), "no credentials");
+}

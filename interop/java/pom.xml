@@ -8,6 +8,7 @@
   <properties>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <cases>apogee/interop/*.java</cases>
     <!-- Takes the clients' logs and offset files, which would otherwise go to the home directory. -->
     <client.home>${env.INTEROP_SCRATCH}/java-${rocketmq.version}</client.home>
   </properties>
@@ -28,6 +29,30 @@
         <rocketmq.version>4.9.7</rocketmq.version>
         <release.sources>src/client4</release.sources>
       </properties>
+    </profile>
+    <!-- Its own cases only, on the release of the client that is nearest to the starter's. -->
+    <profile>
+      <id>spring</id>
+      <properties>
+        <rocketmq.version>5.3.3</rocketmq.version>
+        <release.sources>src/client5</release.sources>
+        <cases>**/spring/*.java</cases>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-spring-boot-starter</artifactId>
+          <version>2.3.4</version>
+          <scope>test</scope>
+          <!-- Unused, and their version ranges would have Maven ask a snapshot repository. -->
+          <exclusions>
+            <exclusion>
+              <groupId>io.grpc</groupId>
+              <artifactId>*</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
+      </dependencies>
     </profile>
   </profiles>
 
@@ -63,7 +88,12 @@
               <compileSourceRoots>
                 <root>${project.basedir}/src/shared</root>
                 <root>${project.basedir}/${release.sources}</root>
+                <root>${project.basedir}/src/spring</root>
               </compileSourceRoots>
+              <testIncludes>
+                <testInclude>${cases}</testInclude>
+                <testInclude>**/support/*.java</testInclude>
+              </testIncludes>
               <showWarnings>true</showWarnings>
               <proc>none</proc>
               <compilerArgs>

@@ -9,6 +9,7 @@ import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
 /** What the shared cases need and the two client releases keep in different places. */
 public final class Release {
+    public static final boolean IS_5 = false;
     public static final MessageModel BROADCASTING = MessageModel.BROADCASTING;
 
     private Release() {}

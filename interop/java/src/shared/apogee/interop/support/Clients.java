@@ -26,6 +26,14 @@ public final class Clients implements AutoCloseable {
         this.nameServers = nameServers;
     }
 
+    public String nameServers() {
+        return nameServers;
+    }
+
+    public Mqadmin mqadmin() {
+        return new Mqadmin(nameServers);
+    }
+
     public NameServer nameServer() {
         return new NameServer(wire, nameServers.split(";")[0]);
     }

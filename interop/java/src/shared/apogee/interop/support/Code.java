@@ -19,6 +19,9 @@ public final class Code {
     public static final int ROUTE = 105;
     public static final int CREATE_GROUP = 200;
     public static final int PRODUCER_CONNECTIONS = 204;
+    public static final int SYSTEM_TOPICS = 304;
+    public static final int BROKER_SYSTEM_TOPICS = 305;
+    public static final int TOPICS_OF_GROUP = 343;
     public static final int SEND_SHORT_HEADER = 310;
 
     public static final int SUCCESS = 0;

@@ -3,6 +3,7 @@ package apogee.interop.support;
 import java.io.IOException;
 import java.util.ArrayDeque;
 import java.util.Deque;
+import java.util.Map;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.junit.jupiter.api.AfterEach;
@@ -49,6 +50,14 @@ public abstract class InteropCase {
 
     protected Node startNode(String... flags) throws Exception {
         Node node = closeLater(Node.create(flags));
+        node.start();
+        return node;
+    }
+
+    /** Starts this release of Apache RocketMQ, whichever broker is under test. */
+    protected Node startApache(String release, String... flags) throws Exception {
+        Node node = closeLater(Node.create(flags));
+        node.environment.putAll(Map.of("INTEROP_BROKER", "apache", "ROCKETMQ_VERSION", release, "BROKER_HEAP", "512m"));
         node.start();
         return node;
     }

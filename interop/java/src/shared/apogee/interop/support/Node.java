@@ -8,7 +8,9 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
@@ -19,6 +21,8 @@ public final class Node implements AutoCloseable {
 
     // Apache's JVMs take every core while they start, and would starve the running cases.
     private static final Semaphore STARTING = new Semaphore(APACHE ? 1 : 8);
+
+    final Map<String, String> environment = new HashMap<>();
 
     private final Path directory;
     private final List<String> flags;
@@ -51,7 +55,9 @@ public final class Node implements AutoCloseable {
         Path errors = directory.resolve("stderr.log");
         STARTING.acquire();
         try {
-            process = new ProcessBuilder(command)
+            ProcessBuilder builder = new ProcessBuilder(command);
+            builder.environment().putAll(environment);
+            process = builder
                     .redirectOutput(output.toFile())
                     .redirectError(ProcessBuilder.Redirect.appendTo(errors.toFile()))
                     .start();

@@ -14,6 +14,7 @@ import java.util.regex.Pattern;
 import org.apache.commons.cli.CommandLine;
 import org.apache.commons.cli.Options;
 import org.apache.rocketmq.common.MixAll;
+import org.apache.rocketmq.remoting.RPCHook;
 import org.apache.rocketmq.srvutil.ServerUtil;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
 import org.apache.rocketmq.tools.command.SubCommand;
@@ -27,9 +28,15 @@ public final class Mqadmin {
     }
 
     private final String nameServers;
+    private RPCHook credentials;
 
     Mqadmin(String nameServers) {
         this.nameServers = nameServers;
+    }
+
+    public Mqadmin signing(RPCHook credentials) {
+        this.credentials = credentials;
+        return this;
     }
 
     /** Repeats the command until it reports no failure and prints something for each pattern. */
@@ -74,7 +81,7 @@ public final class Mqadmin {
             System.setOut(capture);
             System.setErr(capture);
             try {
-                command.execute(arguments, options, null);
+                command.execute(arguments, options, credentials);
             } catch (Exception failure) {
                 failure.printStackTrace(capture);
             } finally {

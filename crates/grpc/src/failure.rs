@@ -61,7 +61,6 @@ impl Failure {
             }
             response::TOPIC_NOT_EXIST => (Code::TopicNotFound, Cause::Other),
             response::GROUP_NOT_EXIST => (Code::GroupNotFound, Cause::Other),
-            response::SUBSCRIPTION_PARSE_FAILED => (Code::IllegalFilter, Cause::Other),
             response::SYSTEM_BUSY | response::POLLING_FULL => (Code::TooManyRequests, Cause::Other),
             response::NOT_SUPPORTED => (Code::NotImplemented, Cause::Other),
             response::NO_MESSAGE => (Code::InternalError, Cause::NoLease),
@@ -103,7 +102,6 @@ impl From<Refusal> for Failure {
             Refusal::BodySize { bytes: 0, .. } => Code::BodyEmpty,
             Refusal::BodySize { .. } => Code::BodyTooLarge,
             Refusal::DelayTooLong { .. } => Code::IllegalDeliveryTime,
-            Refusal::Filter(_) => Code::IllegalFilter,
             _ => Code::InternalError,
         };
         let cause = match refusal {

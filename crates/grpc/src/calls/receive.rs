@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogee_broker::{Pop, Refusal};
+use apogee_broker::Pop;
 use apogee_filter::Filter;
 use apogee_node::Error;
 use futures_util::future::select_all;
@@ -33,8 +33,7 @@ pub async fn receive(
 ) -> Result<Response> {
     let deadline = Instant::now() + polling_time(call, &request);
     let (group, topic) = (group_name(&request.group)?, topic_name(&request.queue.topic)?);
-    let filter = Filter::parse(request.filter.type_name(), &request.filter.expression)
-        .map_err(Refusal::from)?;
+    let filter = parse_filter(&request.filter)?;
     let invisible_for = match request.auto_renew {
         true => client.check_room_to_renew().map(|()| RENEWED_FOR),
         false => {
@@ -81,6 +80,17 @@ pub async fn receive(
     let now = Time::from_millis(call.node().now().time);
     let last = ReceiveResponse { delivery_time: Some(now), ..Default::default() };
     Ok(respond(stream::iter([first].into_iter().chain(messages).chain([last]).map(Ok))))
+}
+
+/// Apache's proxy checks only tags. For bad SQL it passes on its broker's general refusal.
+fn parse_filter(filter: &FilterExpression) -> Result<Filter> {
+    let code = if filter.filter_type() == FilterType::Sql {
+        Code::InternalError
+    } else {
+        Code::IllegalFilter
+    };
+    Filter::parse(filter.type_name(), &filter.expression)
+        .map_err(|error| Failure::new(code, format_args!("the filter is invalid: {error}")))
 }
 
 /// Starts at the broker that the client named, so that its rotation keeps the brokers fair. One

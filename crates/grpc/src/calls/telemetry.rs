@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use apogee_broker::{Backoff, Pop};
+use apogee_protocol::Language;
 use futures_util::stream;
 use hyper::body::Incoming;
 use tokio::sync::mpsc;
@@ -116,6 +117,12 @@ async fn adopt(client: &Arc<Client>, mut settings: Settings) -> Result<Settings>
         };
     let mut policy = RetryPolicy { attempts_max, ..RetryPolicy::default() };
     match backoff {
+        // The Node SDK ignores steps, and then makes a dead letter of a FIFO message's first failure.
+        Backoff::Steps(steps) if client.caller.language == Language::from_name("NODE_JS") => {
+            let [initial, max] =
+                [steps.first(), steps.last()].map(|step| Time::from_millis(*step.unwrap_or(&0)));
+            policy.exponential = Some(ExponentialBackoff { initial, max, multiplier: 2.0 });
+        }
         Backoff::Steps(steps) => {
             policy.steps =
                 Some(StepBackoff { next: steps.into_iter().map(Time::from_millis).collect() });

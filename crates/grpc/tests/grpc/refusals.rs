@@ -144,7 +144,8 @@ async fn a_bad_receive_gets_its_status() {
         (Code::IllegalGroup, &|it| it.group = named("CID_RMQ_SYS_TRANS")),
         (Code::IllegalInvisibleTime, &|it| it.invisible_time = Some(Time::from_millis(9999))),
         (Code::IllegalInvisibleTime, &|it| it.invisible_time = Some(Time::from_millis(i64::MAX))),
-        (Code::IllegalFilter, &|it| {
+        (Code::IllegalFilter, &|it| it.filter.expression = "||".into()),
+        (Code::InternalError, &|it| {
             it.filter = FilterExpression { filter_type: 2, expression: "a >".into() }
         }),
     ];

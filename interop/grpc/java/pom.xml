@@ -1,0 +1,60 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!-- Only gathers jars, into ${jars}. The cases run where no registry can be reached. -->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>apogee</groupId>
+  <artifactId>interop-grpc</artifactId>
+  <version>1</version>
+  <packaging>pom</packaging>
+
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.rocketmq</groupId>
+      <artifactId>rocketmq-tools</artifactId>
+      <version>5.5.0</version>
+    </dependency>
+    <dependency>
+      <groupId>org.junit.platform</groupId>
+      <artifactId>junit-platform-console-standalone</artifactId>
+      <version>1.10.2</version>
+    </dependency>
+  </dependencies>
+
+  <build>
+    <directory>${jars}/build</directory>
+    <plugins>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>2.8</version>
+        <executions>
+          <execution>
+            <id>libraries</id>
+            <phase>validate</phase>
+            <goals><goal>copy-dependencies</goal></goals>
+            <configuration><outputDirectory>${jars}/lib</outputDirectory></configuration>
+          </execution>
+          <execution>
+            <id>sdks</id>
+            <phase>validate</phase>
+            <goals><goal>copy</goal></goals>
+            <configuration>
+              <outputDirectory>${jars}/sdk</outputDirectory>
+              <artifactItems>
+                <artifactItem>
+                  <groupId>org.apache.rocketmq</groupId>
+                  <artifactId>rocketmq-client-java</artifactId>
+                  <version>5.2.0</version>
+                </artifactItem>
+                <artifactItem>
+                  <groupId>org.apache.rocketmq</groupId>
+                  <artifactId>rocketmq-client-java</artifactId>
+                  <version>5.0.8</version>
+                </artifactItem>
+              </artifactItems>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+    </plugins>
+  </build>
+</project>

@@ -1,0 +1,3 @@
+const globals = { Buffer: 'readonly', process: 'readonly' };
+
+module.exports = [require('@eslint/js').configs.recommended, { languageOptions: { sourceType: 'commonjs', globals } }];

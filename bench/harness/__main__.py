@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 from binary import ROOT, find_or_build
-from broker import BenchError
+from broker import APACHE, APOGEE, BenchError
 from comparison import FULL, QUICK, Comparison
 from load import LOADS, Generator
-from table import APACHE, APOGEE, Results, render
+from table import Results, render
 
 FLUSH_MODES = ["async", "sync"]
 

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+APOGEE, APACHE = "Apogee", "Apache"
 START_SECONDS_MAX = 180
 STOP_SECONDS_MAX = 30
 
@@ -31,6 +32,7 @@ class Footprint:
 class Broker:
     name: str
     name_server: str
+    grpc_endpoint: str
     group_id: int
     ready_seconds: float
 
@@ -76,11 +78,17 @@ class Broker:
 
 
 @contextmanager
-def serve(name: str, program: Path, flush: str, data: Path) -> Iterator[Broker]:
+def serve(
+    name: str, program: Path, flush: str, data: Path, *, proxy: bool = False
+) -> Iterator[Broker]:
     """Both brokers' `serve` commands take the same flags and print the same words when ready."""
-    port = _free_ports(5)
+    port = _free_ports(9)
     command = [str(program), "serve", "--data", str(data), "--flush", flush]
-    command += ["--namesrv-port", str(port), "--broker-port", str(port + 3)]
+    command += ["--namesrv-port", str(port), "--broker-port", str(port + 4)]
+    if name == APOGEE or proxy:
+        command += ["--grpc-port", str(port + 7)]
+    if name == APOGEE:
+        command += ["--http-port", str(port + 8)]
     log = data.with_suffix(".log")
     with log.open("wb") as errors:
         start = time.monotonic()
@@ -88,7 +96,8 @@ def serve(name: str, program: Path, flush: str, data: Path) -> Iterator[Broker]:
     try:
         if not _await_boot(process):
             raise BenchError(f"{name} did not start:\n{log.read_text()[-2000:]}")
-        yield Broker(name, f"127.0.0.1:{port}", process.pid, time.monotonic() - start)
+        name_server, grpc_endpoint = (f"127.0.0.1:{number}" for number in (port, port + 7))
+        yield Broker(name, name_server, grpc_endpoint, process.pid, time.monotonic() - start)
     finally:
         _stop(process)
 

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from broker import Broker, serve
+from broker import APACHE, Broker, serve
 from load import LOADS, PULL, Generator, Load, level_machine
-from table import APACHE, Results
+from table import Results
 
 # About what a message of 1 KiB takes in a log and its indexes.
 STORED_BYTES = 1400

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import TypeVar
 
-from broker import Footprint
+from broker import APACHE, APOGEE, Footprint
 from load import LOADS, Sample
 
 Item = TypeVar("Item")
 
-APOGEE, APACHE = "Apogee", "Apache"
 READY_MILLIS_MAX = 100
 IDLE_MEGABYTES_MAX = 20
 ABSENT = "-"

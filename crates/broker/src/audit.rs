@@ -102,7 +102,7 @@ impl Replay for Auditor {
             Entry::Change(bytes) => {
                 minicbor::decode(bytes).iter().for_each(|it| self.prepare_for(it))
             }
-            Entry::Cancellation(_) => {}
+            Entry::Cancellation(_) | Entry::Roster(_) => {}
         }
         self.state.replay(position, entry)
     }
@@ -123,7 +123,7 @@ impl Audit for Auditor {
                 Placement::Half { .. } => _ = self.unseen_halves.remove(&position),
             },
             Entry::Cancellation(timer) => self.note_timer(*timer),
-            Entry::Change(_) => {}
+            Entry::Change(_) | Entry::Roster(_) => {}
         }
     }
 

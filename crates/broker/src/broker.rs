@@ -6,7 +6,7 @@ use apogee_store::{
 
 use crate::figures::Figures;
 use crate::state::{Change, GroupChange};
-use crate::{Settings, State, Stored};
+use crate::{Role, Settings, State, Stored};
 
 /// The time at which an operation is decided.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,11 +30,12 @@ pub enum Event {
     TopicDeleted(TopicId, Box<str>),
 }
 
-/// The leader of one log: its state, and what only the leader needs to know.
+/// The state of one log, and what only its leader needs to know.
 pub struct Broker {
     pub(crate) settings: Settings,
     pub(crate) state: State,
-    batch: Batch,
+    pub(crate) role: Role,
+    pub(crate) batch: Batch,
     /// Each with the position that has to be committed first.
     events: VecDeque<(Position, Event)>,
     /// Offsets that came with pulls or oneway, by group. They count at once, and are logged later.
@@ -53,13 +54,20 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Takes over a state that is committed up to `end`.
-    pub fn new(settings: Settings, mut state: State, end: Position) -> Self {
+    /// Takes over a state that is committed up to `end`, as its leader.
+    pub fn new(settings: Settings, state: State, end: Position) -> Self {
+        let mut broker = Self::follower(settings, state, end);
+        broker.lead(end, Now::default());
+        broker
+    }
+
+    pub fn follower(settings: Settings, mut state: State, end: Position) -> Self {
         for queue in state.topics.values_mut().flat_map(|topic| &mut topic.queues) {
             queue.visible_end = queue.end;
         }
-        let mut broker = Self {
+        Self {
             settings,
+            role: Role::Follower,
             state,
             batch: Batch::starting_at(end),
             events: VecDeque::new(),
@@ -71,10 +79,7 @@ impl Broker {
             rotation: 0,
             is_disk_full: false,
             figures: Figures::default(),
-        };
-        broker.schedule_all_checks();
-        broker.create_built_in_topics();
-        broker
+        }
     }
 
     /// The end of everything decided so far. A reply waits until this is committed.

@@ -63,7 +63,7 @@ impl Broker {
     /// A group's settings. A missing group is created first, if that is allowed.
     pub fn ensure_group(&mut self, group: &str) -> Result<&GroupSettings, Refusal> {
         let may_create = self.settings.auto_create_groups || group == body::system::TOOLS_GROUP;
-        if may_create && self.group(group).is_err() {
+        if may_create && self.role == crate::Role::Leader && self.group(group).is_err() {
             self.put_group(group, GroupSettings::default())?;
         }
         self.group(group).map(|(_, settings)| settings)

@@ -40,6 +40,9 @@ impl Broker {
     /// The offset counts at once, and reaches the log with [`log_offsets`](Self::log_offsets).
     /// Returns false if it is ignored.
     pub fn note_offset(&mut self, group: &str, queue: QueueKey, offset: u64) -> bool {
+        if self.role != crate::Role::Leader {
+            return false;
+        }
         // The consumer has not heard of the reset yet, and would undo it.
         let is_reset =
             self.state.progress(group, queue).is_some_and(|progress| progress.reset_pending);

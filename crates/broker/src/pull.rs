@@ -6,7 +6,7 @@ use apogee_store::{QueueKey, TopicId};
 
 use crate::groups::version_in_millis;
 use crate::state::{GroupChange, Queue, Topic};
-use crate::{Broker, Refusal};
+use crate::{Broker, Refusal, Role};
 
 /// The offsets of a queue that consumers can see: from `min` up to, but not including, `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +66,15 @@ impl Broker {
             self.state.progress(group, range.queue).filter(|progress| progress.reset_pending);
         let (status, next) = match (reset.and_then(|progress| progress.next), u64::try_from(offset))
         {
+            (Some(_), _) if self.role != Role::Leader => {
+                return Err(Refusal::Invalid(
+                    "the offset was reset, which only the leader can tell".into(),
+                ));
+            }
+            // A follower may lag, and "offset moved" would send its consumer back.
+            (_, Ok(offset)) if offset > range.end && self.role != Role::Leader => {
+                (PullStatus::NothingNew, offset)
+            }
             (Some(target), _) => {
                 self.log_for_group(group, GroupChange::ResetAnnounced { queue: range.queue });
                 (PullStatus::Reset, target)

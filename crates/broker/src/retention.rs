@@ -51,6 +51,7 @@ impl Broker {
     pub fn live(&self) -> Live {
         let topics = self.state.topics.iter();
         Live {
+            position: self.appended(),
             min_offsets: topics
                 .map(|(id, topic)| (*id, topic.queues.iter().map(|queue| queue.min).collect()))
                 .collect(),

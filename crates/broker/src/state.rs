@@ -263,6 +263,8 @@ impl Replay for State {
             Entry::Message(message) => self.apply_message(position, message),
             // These live in the timer index, so that millions of them take no memory.
             Entry::Cancellation(_) => {}
+            // This is for consensus, which reads the log itself.
+            Entry::Roster(_) => {}
             Entry::Change(bytes) => {
                 self.apply_change(
                     minicbor::decode(bytes).map_err(|error| format!("a change ({error})"))?,

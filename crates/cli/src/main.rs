@@ -2,6 +2,7 @@
 
 mod admin;
 mod bench;
+mod cluster;
 mod config;
 mod consume;
 mod dead_letters;
@@ -65,6 +66,8 @@ enum Command {
     /// List and cancel delayed messages.
     #[command(subcommand)]
     Timer(pending::TimerCommand),
+    /// Show the brokers, and change their replica groups.
+    Cluster(cluster::Options),
     /// Explain what is wrong with a cluster, and what to do about it.
     #[command(after_help = doctor::EXIT_CODES)]
     Doctor,
@@ -104,6 +107,7 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
         Command::Dlq(command) => dead_letters::run(&arguments.globals, &command),
         Command::Transaction(command) => pending::run_transaction(&arguments.globals, &command),
         Command::Timer(command) => pending::run_timer(&arguments.globals, &command),
+        Command::Cluster(options) => cluster::run(&arguments.globals, &options),
         Command::Doctor => doctor::run(&arguments.globals),
         Command::Completion { shell } => {
             let mut script = Vec::new();

@@ -5,6 +5,9 @@ use std::io::{IsTerminal, Write};
 use apogee_server::{ErrorKind, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 pub use crate::config::Options;
 use crate::config::{Configuration, LogFormat, Role, Settings};
@@ -29,16 +32,30 @@ fn serve(configuration: &Configuration) -> anyhow::Result<()> {
     tokio::runtime::Runtime::new()?.block_on(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let server =
-            configuration.builder()?.start().await.map_err(|error| match error.kind() {
-                ErrorKind::Settings => configuration.locate(error.into()),
-                _ => error.into(),
-            })?;
-        // Nobody needs to be listening for this line.
-        let _ = writeln!(std::io::stdout(), "{}", ready_line(&configuration.settings, &server));
+        let mut signalled = std::pin::pin!(async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        });
+        // A blank replica waits for its peers, for as long as that takes.
+        let started = tokio::select! {
+            started = configuration.builder()?.start() => started,
+            () = &mut signalled => return Ok(()),
+        };
+        let server = started.map_err(|error| match error.kind() {
+            ErrorKind::Settings => configuration.locate(error.into()),
+            _ => error.into(),
+        })?;
+        let announce = async {
+            server.ready().await;
+            // Nobody needs to be listening for this line.
+            let _ = writeln!(std::io::stdout(), "{}", ready_line(&configuration.settings, &server));
+            std::future::pending::<()>().await
+        };
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            () = signalled => {}
+            () = announce => {}
             _ = server.failed() => {}
         }
         server.stop().await?;
@@ -48,13 +65,19 @@ fn serve(configuration: &Configuration) -> anyhow::Result<()> {
 }
 
 fn start_logging(settings: &Settings) {
+    // openraft reports each failed call and each step of an election. The group tells what matters.
+    let consensus =
+        if settings.log_level >= Level::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
+    let filter = Targets::new().with_default(settings.log_level).with_target("openraft", consensus);
     let log = tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_max_level(settings.log_level)
         .with_target(false);
     match settings.log_format {
-        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
+        LogFormat::Text => {
+            log.with_ansi(std::io::stderr().is_terminal()).finish().with(filter).init()
+        }
+        LogFormat::Json => log.json().flatten_event(true).finish().with(filter).init(),
     }
 }
 

@@ -24,6 +24,7 @@ mod messages;
 mod page;
 mod pending;
 mod progress;
+mod replicas;
 mod seek;
 mod topics;
 
@@ -37,6 +38,7 @@ pub use messages::{Standing, Step, Trace};
 pub use page::{Bookmark, Page};
 pub use pending::{Timer, Undecided};
 pub use progress::{GroupDescription, Member, QueueLag, Subscription};
+pub use replicas::{Replica, ReplicaRole};
 pub use seek::{Move, SeekPlan};
 use serde::de::DeserializeOwned;
 pub use topics::{QueueExtent, Topic, TopicDescription};

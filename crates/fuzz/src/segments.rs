@@ -95,7 +95,7 @@ fn check_lookups(store: &Store) {
 fn check_writable(disk: &Arc<MemoryDisk>, store: Store, progress: &Progress) {
     let mut batch = Batch::starting_at(store.end());
     batch.push(&original::AFTERWORD);
-    store.append(&mut batch).expect("an open store takes a write");
+    store.append(apogee_store::Term::default(), &mut batch).expect("an open store takes a write");
     store.sync().expect("an open store syncs");
     drop(store);
     // A refusal is still possible: a read may have found damage and dropped the index that hid it.

@@ -5,6 +5,9 @@ use apogee_protocol::body::{
 };
 
 const TIMEOUT_DEFAULT_MILLIS: u64 = 120_000;
+/// A route without a master has no writable queues, which would move order keys. So the leader of a
+/// replica group stays in it this long after its connection has ended, or until it has a successor.
+const ELECTION_MILLIS: u64 = 15_000;
 const BROKERS_MAX: usize = 10_000;
 const TOPICS_MAX: usize = 2_000_000;
 
@@ -29,6 +32,7 @@ pub struct Registrant<'a> {
 #[error("this name server holds its limit of {BROKERS_MAX} brokers or {TOPICS_MAX} topics")]
 pub struct RoutesFull;
 
+#[derive(Default)]
 struct Replica {
     address: String,
     replication_address: String,
@@ -36,6 +40,13 @@ struct Replica {
     session: Option<u64>,
     timeout_millis: u64,
     last_seen: u64,
+}
+
+impl Replica {
+    /// Whether it is of an Apogee group. Apache's brokers replicate on a port of their own.
+    fn is_elected(&self) -> bool {
+        self.version.state_version > 0 && self.replication_address == self.address
+    }
 }
 
 #[derive(Default)]
@@ -147,8 +158,42 @@ impl Routes {
         });
     }
 
-    pub fn disconnect(&mut self, session: u64) {
+    pub fn disconnect(&mut self, session: u64, now: u64) {
+        let masters = self.brokers.values_mut().filter_map(|it| it.replicas.get_mut(&MASTER_ID));
+        for master in masters.filter(|it| it.session == Some(session) && it.is_elected()) {
+            (master.session, master.last_seen, master.timeout_millis) =
+                (Some(u64::MAX), now, ELECTION_MILLIS);
+        }
         self.remove_replicas(|_, replica| replica.session == Some(session));
+    }
+
+    /// Sets the addresses of the node's own replica group. Those that registered themselves stay,
+    /// unless they contradict these and are no newer.
+    pub fn set_members(
+        &mut self,
+        cluster: &str,
+        broker_name: &str,
+        term: i64,
+        addresses: BTreeMap<u64, String>,
+    ) {
+        let broker = self.brokers.entry(broker_name.into()).or_default();
+        broker.cluster = cluster.into();
+        if broker
+            .replicas
+            .values()
+            .any(|it| it.session.is_some() && it.version.state_version > term)
+        {
+            return;
+        }
+        broker.replicas.retain(|id, replica| match addresses.get(id) {
+            Some(address) => *address == replica.address,
+            None => {
+                replica.session.is_some() && !addresses.values().any(|it| *it == replica.address)
+            }
+        });
+        for (id, address) in addresses {
+            broker.replicas.entry(id).or_insert_with(|| Replica { address, ..Replica::default() });
+        }
     }
 
     pub fn expire(&mut self, now: u64) {
@@ -276,7 +321,7 @@ mod tests {
             cluster: "c",
             at: Address { broker_name: name, address: &address },
             broker_id: id,
-            replication_address: "",
+            replication_address: &address,
             timeout_millis: None,
             session: Some(session),
         };
@@ -302,8 +347,19 @@ mod tests {
         routes.refresh(Address { broker_name: "b", address: "host:2" }, 60_000).unwrap();
         routes.expire(120_000);
         assert_eq!(addresses(&routes), ["host:2"]);
-        routes.disconnect(2);
+        routes.disconnect(2, 120_000);
         assert_eq!((routes.route("t"), routes.cluster_info()), (None, ClusterInfo::default()));
+    }
+
+    #[test]
+    fn an_elected_leader_stays_in_its_routes_for_the_length_of_an_election() {
+        let mut routes = Routes::default();
+        register(&mut routes, "b", 0, 1, DataVersion { state_version: 5, ..Default::default() }, 0);
+        routes.disconnect(1, 1000);
+        routes.expire(15_999);
+        assert_eq!(addresses(&routes), ["host:1"]);
+        routes.expire(16_000);
+        assert_eq!(routes.route("t"), None);
     }
 
     #[test]

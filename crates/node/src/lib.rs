@@ -20,6 +20,7 @@ mod node;
 mod operations;
 mod reading;
 mod registration;
+mod replication;
 mod tasks;
 mod waiters;
 mod watermark;

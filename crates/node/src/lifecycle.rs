@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_broker::{Broker, Settings, State};
+use apogee_replica::{Door, Order};
 use apogee_store::disk::Disk;
-use apogee_store::{LogId, Options, Store};
+use apogee_store::{LogId, Options, Position, Replay, Store, StoreError};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -28,6 +29,8 @@ pub struct Config {
     pub retention_bytes: Option<u64>,
     pub registration: Registration,
     pub access: Arc<Access>,
+    /// Makes the node a member of a replica group.
+    pub replica: Option<Arc<Door>>,
 }
 
 impl Default for Config {
@@ -40,12 +43,13 @@ impl Default for Config {
             retention_bytes: None,
             registration: Registration::default(),
             access: Arc::default(),
+            replica: None,
         }
     }
 }
 
 impl Node {
-    /// Recovers the log, and returns once it takes writes.
+    /// Recovers the log, and returns once it takes writes or, in a group, takes part.
     pub async fn start(
         mut config: Config,
         disk: Arc<dyn Disk>,
@@ -56,26 +60,76 @@ impl Node {
         config.store.segment_bytes = config.store.segment_bytes.min(share_of_limit);
         config.store.syncs_often = config.flush == Flush::Sync;
         let options = config.store.clone();
+        let Some(door) = config.replica.clone() else {
+            return Self::start_alone(config, disk, clock).await;
+        };
+        let mut opened = door.open::<State>(disk, options).await?;
+        let (mut state, store) = (State::default(), opened.store.clone());
+        if let Some(checkpoint) = opened.state.take() {
+            let unknown = |what| StoreError::Unknown { path: store.root().into(), what };
+            state.restore(&checkpoint).map_err(unknown)?;
+        }
+        let end = store.checkpointed();
+        let broker = Broker::follower(config.broker.clone(), state, end);
+        let node = Self::assemble(config, store, (broker, end), clock);
+        node.join_group(door, opened).await?;
+        tasks::spawn_all(&node);
+        Ok(node)
+    }
+
+    async fn start_alone(
+        config: Config,
+        disk: Arc<dyn Disk>,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Arc<Self>, Error> {
+        let options = config.store.clone();
         let (store, state) = off_the_loop(disk.blocks(), move || {
+            apogee_replica::refuse_member(&*disk)?;
             let mut state = State::default();
             Ok((Store::open(disk, options, &mut state)?, state))
         })
         .await?;
+        let end = store.end();
+        let broker = Broker::new(config.broker.clone(), state, end);
+        let node = Self::assemble(config, Arc::new(store), (broker, end), clock);
+        let log = LocalLog::start(
+            node.store.clone(),
+            node.config.flush,
+            node.clone(),
+            node.metrics.clone(),
+        );
+        node.writer_task.spawn(tasks::write(node.clone(), log));
+        node.writer_task.close();
+        // A new log begins with the built-in topics.
+        node.decide(|_, _| Ok(()))?.await?;
+        node.tasks.spawn(tasks::lead(node.clone()));
+        tasks::spawn_all(&node);
+        Ok(node)
+    }
+
+    fn assemble(
+        config: Config,
+        store: Arc<Store>,
+        (broker, committed): (Broker, Position),
+        clock: Arc<dyn Clock>,
+    ) -> Arc<Self> {
         let watermark = Arc::new(Watermark::default());
-        watermark.advance(store.end());
-        let broker = Broker::new(config.broker.clone(), state, store.end());
+        watermark.advance(committed);
         let registrar = Registrar::new(&config, clock.time());
         registrar.register_locally(&broker, broker.topics());
-        let node = Arc::new(Self {
+        Arc::new(Self {
+            is_leader: config.replica.is_none().into(),
+            replication: Default::default(),
             appended: broker.appended().into(),
             core: Mutex::new(Core {
                 broker,
                 waiters: Default::default(),
+                cuts: Vec::new(),
                 is_writer_called: true,
                 is_closed: false,
             }),
             clients: Mutex::default(),
-            store: Arc::new(store),
+            store,
             watermark,
             writer: Default::default(),
             alarm: Default::default(),
@@ -88,19 +142,7 @@ impl Node {
             tasks: Default::default(),
             writer_task: Default::default(),
             config,
-        });
-        let log = LocalLog::start(
-            node.store.clone(),
-            node.config.flush,
-            node.clone(),
-            node.metrics.clone(),
-        );
-        node.writer_task.spawn(tasks::write(node.clone(), log));
-        node.writer_task.close();
-        // A new log begins with the built-in topics.
-        node.decide(|_, _| Ok(()))?.await?;
-        tasks::spawn_all(&node);
-        Ok(node)
+        })
     }
 
     /// Waits, for a short while at most, until the name servers that are up have all routes.
@@ -113,9 +155,15 @@ impl Node {
         self.stopping.cancelled().await;
     }
 
-    /// The first step of a stop: leaves the name servers, and sends held pulls away. Requests in
-    /// flight are still served.
+    /// The first step of a stop: hands over leadership, leaves the name servers, and sends held pulls
+    /// away. Requests in flight are still served.
     pub async fn withdraw(&self) {
+        if let Some(group) =
+            self.replica_group().filter(|_| self.is_leader() && !self.stopping.is_cancelled())
+            && let Err(error) = group.order(Order::HandOver(None)).await
+        {
+            tracing::warn!(%error, "stopping without a successor");
+        }
         self.stopping.cancel();
         self.core.lock().waiters.close();
         self.tasks.wait().await;
@@ -124,6 +172,9 @@ impl Node {
     /// Writes what is decided and a checkpoint. Returns the failure that halted the node, if any.
     pub async fn stop(&self) -> Result<(), Error> {
         self.withdraw().await;
+        if let Some(group) = self.replica_group() {
+            return self.leave_group(group).await;
+        }
         if let Some(failure) = self.watermark.reason_closed() {
             self.writer_task.wait().await;
             return Err(failure);
@@ -136,6 +187,7 @@ impl Node {
         self.close_core();
         self.writer_task.wait().await;
         let (position, state) = snapshot?;
+        self.watermark.hold((), position).await?;
         self.save_checkpoint(position, state).await
     }
 

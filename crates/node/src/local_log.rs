@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use apogee_store::{Batch, Log, Observer, Store, StoreError};
+use apogee_store::{Batch, Log, Observer, Store, StoreError, Term};
 
 use crate::metrics::Metrics;
 
@@ -24,6 +24,8 @@ pub enum Flush {
 /// sync covers all that was written while the last one ran.
 pub struct LocalLog {
     shared: Arc<Shared>,
+    /// It holds no elections, so it stays in the term that it found.
+    term: Term,
     /// `None` on a disk that does not block.
     syncer: Option<JoinHandle<()>>,
 }
@@ -43,19 +45,20 @@ impl LocalLog {
         observer: Arc<dyn Observer>,
         metrics: Arc<Metrics>,
     ) -> Self {
+        let term = store.terms().last().map(|(_, term)| *term).unwrap_or_default();
         let shared = Arc::new(Shared { store, flush, observer, metrics, is_closing: false.into() });
         let syncer = shared.store.blocks().then(|| {
             let shared = shared.clone();
             thread::spawn(move || shared.keep_syncing())
         });
-        Self { shared, syncer }
+        Self { shared, term, syncer }
     }
 }
 
 impl Log for LocalLog {
-    fn propose(&mut self, batch: &mut Batch) -> Result<(), StoreError> {
+    async fn propose(&mut self, batch: &mut Batch) -> Result<(), StoreError> {
         let Shared { store, flush, observer, .. } = &*self.shared;
-        match (store.append(batch), flush, &self.syncer) {
+        match (store.append(self.term, batch), flush, &self.syncer) {
             (Err(error @ StoreError::Full(_)), ..) => return Err(error),
             (Err(error), ..) => observer.failed(error),
             (Ok(()), Flush::Async, _) => observer.committed(batch.end()),

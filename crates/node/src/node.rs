@@ -1,7 +1,7 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use apogee_broker::{Broker, Event, Now, Refusal, Settings};
+use apogee_broker::{Broker, Event, Now, Refusal, Role, Settings};
 use apogee_store::{Millis, Observer, Position, Store, StoreError};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::operations::Clients;
 use crate::registration::Registrar;
-use crate::tasks::Alarm;
+use crate::tasks::{Alarm, Cut};
 use crate::waiters::Waiters;
 use crate::watermark::Watermark;
 use crate::{Clock, Config, Durable, Error};
@@ -33,6 +33,9 @@ pub struct Node {
     pub(crate) watermark: Arc<Watermark>,
     /// A copy of the broker's, to be read without its lock.
     pub(crate) appended: AtomicU64,
+    /// Likewise.
+    pub(crate) is_leader: AtomicBool,
+    pub(crate) replication: crate::replication::Replication,
     pub(crate) writer: Notify,
     pub(crate) alarm: Alarm,
     pub(crate) doctor: crate::insight::Doctor,
@@ -50,6 +53,7 @@ pub struct Node {
 pub(crate) struct Core {
     pub broker: Broker,
     pub waiters: Waiters,
+    pub cuts: Vec<Cut>,
     /// The writer has been told of the open batch.
     pub is_writer_called: bool,
     /// Nothing more is decided, and the writer ends after the open batch.
@@ -62,8 +66,9 @@ impl Node {
     }
 
     /// Whether this node decides for its broker. A node without replicas always does.
+    #[inline]
     pub fn is_leader(&self) -> bool {
-        true
+        self.is_leader.load(Ordering::Acquire)
     }
 
     pub fn now(&self) -> Now {
@@ -83,20 +88,32 @@ impl Node {
         &self,
         operation: impl FnOnce(&mut Broker, Now) -> Result<T, Refusal>,
     ) -> Result<Durable<T>, Error> {
-        let (value, appended) = self.with_core(|core, now| {
+        self.with_core(|core, now| {
             if core.broker.appended().saturating_sub(self.watermark.committed())
                 > UNCOMMITTED_BYTES_REFUSED
             {
                 return Err(Error::Overloaded);
             }
-            Ok((operation(&mut core.broker, now)?, core.broker.appended()))
-        })?;
-        Ok(self.watermark.hold(value, appended))
+            let value = operation(&mut core.broker, now)?;
+            Ok(self.watermark.hold(value, core.broker.appended()))
+        })
     }
 
     /// Runs an operation under the lock, for a result that promises nothing about the log.
     #[inline]
     pub(crate) fn with_core<T>(
+        &self,
+        operation: impl FnOnce(&mut Core, Now) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.with_core_in_any_role(|core, now| match core.broker.role() {
+            Role::Leader => operation(core, now),
+            Role::Resigned | Role::Follower => Err(Error::NotLeader),
+        })
+    }
+
+    /// For an operation that logs nothing unless the broker leads.
+    #[inline]
+    pub(crate) fn with_core_in_any_role<T>(
         &self,
         operation: impl FnOnce(&mut Core, Now) -> Result<T, Error>,
     ) -> Result<T, Error> {

@@ -2,6 +2,7 @@
 
 mod link;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
@@ -12,6 +13,8 @@ use apogee_protocol::body::{DataVersion, MASTER_ID, Route, TopicConfig, TopicTab
 use apogee_store::Millis;
 use futures_util::future::join_all;
 use link::Link;
+use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::{Config, NameServer, Node};
 
@@ -23,6 +26,8 @@ pub struct Registration {
     /// `host:port` as clients should dial it. An unspecified IP stands for the local address of
     /// whichever socket it is told through.
     pub address: String,
+    /// One address for the whole replica group, which routes then name instead.
+    pub shared_address: Option<String>,
     pub local: Option<Arc<NameServer>>,
     /// `host:port` of each other name server.
     pub remote: Vec<String>,
@@ -40,10 +45,22 @@ impl Registration {
     }
 }
 
+/// What a node is registered as.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Standing {
+    pub broker_id: u64,
+    pub address: String,
+    /// Of two that claim one id, a name server believes the higher.
+    pub term: u64,
+}
+
 pub(crate) struct Registrar {
     cluster: String,
     broker_name: String,
-    address: String,
+    /// For other name servers. `None` keeps away from them.
+    standing: watch::Sender<Option<Standing>>,
+    /// For the node's own, to which it speaks for its whole group.
+    master: Mutex<Standing>,
     local: Option<Arc<NameServer>>,
     links: Vec<Link>,
     started: Millis,
@@ -72,11 +89,14 @@ pub(crate) fn topic_config(topic: &str, settings: &TopicSettings) -> TopicConfig
 
 impl Registrar {
     pub fn new(config: &Config, started: Millis) -> Self {
-        let Registration { address, local, remote } = config.registration.clone();
+        let Registration { address, shared_address, local, remote } = config.registration.clone();
+        let master =
+            Standing { broker_id: MASTER_ID, address: shared_address.unwrap_or(address), term: 0 };
         Self {
             cluster: config.broker.cluster.clone(),
             broker_name: config.broker.broker_name.clone(),
-            address,
+            standing: watch::Sender::new(config.replica.is_none().then(|| master.clone())),
+            master: Mutex::new(master),
             local,
             links: remote.into_iter().map(Link::new).collect(),
             started,
@@ -107,18 +127,50 @@ impl Registrar {
         topics: impl IntoIterator<Item = (&'a str, &'a TopicSettings)>,
     ) {
         let Some(local) = &self.local else { return };
+        let master = self.master.lock().clone();
         let who = Registrant {
             cluster: &self.cluster,
-            at: Address { broker_name: &self.broker_name, address: &self.address },
+            at: Address { broker_name: &self.broker_name, address: &master.address },
             broker_id: MASTER_ID,
             replication_address: "",
             timeout_millis: None,
             session: None,
         };
-        let table = self.table(broker, topics);
+        let mut table = self.table(broker, topics);
+        table.data_version.state_version = master.term as i64;
         if let Err(error) = local.with_routes(|routes, now| routes.register(&who, &table, now)) {
             tracing::error!(%error, "cannot register with this node's name server");
         }
+    }
+
+    /// For a broker whose whole state was replaced.
+    pub fn renew_locally(&self, broker: &Broker) {
+        let Some(local) = &self.local else { return };
+        self.changes.fetch_add(1, Ordering::Relaxed);
+        local.with_routes(|routes, _| {
+            let gone = routes
+                .topics(None)
+                .into_iter()
+                .filter(|topic| broker.topic_settings(topic).is_err());
+            gone.for_each(|topic| routes.delete_topic_of(&topic, &self.broker_name));
+        });
+        self.register_locally(broker, broker.topics());
+    }
+
+    pub fn stand_as(&self, standing: Option<Standing>) {
+        self.standing
+            .send_if_modified(|known| std::mem::replace(known, standing.clone()) != standing);
+    }
+
+    /// `others` are the addresses of the group's other members, by broker id.
+    pub fn show_locally(&self, master: Standing, mut others: BTreeMap<u64, String>) {
+        let Some(local) = &self.local else { return };
+        others.insert(MASTER_ID, master.address.clone());
+        let term = master.term as i64;
+        *self.master.lock() = master;
+        local.with_routes(|routes, _| {
+            routes.set_members(&self.cluster, &self.broker_name, term, others)
+        });
     }
 
     /// Does for the node's own name server what heartbeats do for others. A producer can create a
@@ -151,6 +203,9 @@ impl Registrar {
 
     /// Waits, for a short while at most, until every change so far has been sent everywhere.
     pub async fn settled(&self) {
+        if self.standing.borrow().is_none() {
+            return;
+        }
         let _ =
             tokio::time::timeout(SETTLE_TIMEOUT, join_all(self.links.iter().map(Link::settled)))
                 .await;

@@ -4,14 +4,14 @@ mod checks;
 mod retention;
 mod timers;
 mod upkeep;
+mod writer;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogee_store::{Batch, Log, Observer};
 pub use timers::Alarm;
+pub use writer::{Cut, write};
 
-use crate::reading::off_the_loop;
 use crate::{Error, Node};
 
 /// Room for consumers' offsets and retries, and for indexes and checkpoints, once sends are refused.
@@ -22,8 +22,6 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 pub fn spawn_all(node: &Arc<Node>) {
     node.tasks.spawn(keep_house(node.clone()));
-    node.tasks.spawn(timers::run(node.clone()));
-    node.tasks.spawn(checks::run(node.clone()));
     node.tasks.spawn(upkeep::run(node.clone()));
     node.tasks.spawn(crate::metrics::run(node.clone()));
     node.tasks.spawn(crate::insight::watch(node.clone()));
@@ -31,44 +29,10 @@ pub fn spawn_all(node: &Arc<Node>) {
     node.tasks.close();
 }
 
-/// The one writer. It takes whatever is waiting, and never lingers for more.
-pub async fn write(node: Arc<Node>, mut log: impl Log + 'static) {
-    let mut batch = Batch::default();
-    loop {
-        let is_last = {
-            let mut core = node.core.lock();
-            core.broker.hand_over(&mut batch);
-            core.is_writer_called = false;
-            core.is_closed
-        };
-        if !batch.is_empty() && !propose(&node, &mut log, &mut batch).await || is_last {
-            break;
-        }
-        node.writer.notified().await;
-        // Connections that are ready get their turn first, so one write serves them all.
-        tokio::task::yield_now().await;
-    }
-    let close = move || {
-        drop(log);
-        Ok(())
-    };
-    let _ = off_the_loop(node.store.blocks(), close).await;
-}
-
-/// Waits out a disk that somebody else has filled to the brim. Pulls go on meanwhile. Returns false
-/// if a stop came first.
-async fn propose(node: &Node, log: &mut impl Log, batch: &mut Batch) -> bool {
-    let mut is_reported = false;
-    while let Err(error) = log.propose(batch) {
-        if !std::mem::replace(&mut is_reported, true) {
-            tracing::error!(%error, "every write waits until there is room");
-        }
-        if !node.pause(TICK).await {
-            node.failed(error);
-            return false;
-        }
-    }
-    true
+/// What only a leader does unasked. It ends with a stop, or is dropped with the tenure.
+pub async fn lead(node: Arc<Node>) {
+    node.alarm.advance_to(0);
+    tokio::join!(timers::run(node.clone()), checks::run(node.clone()));
 }
 
 async fn keep_house(node: Arc<Node>) {
@@ -110,6 +74,7 @@ impl Node {
         match round {
             Ok(pause) => self.pause(pause).await,
             Err(_) if self.stopping.is_cancelled() => false,
+            Err(Error::NotLeader | Error::Deposed) => self.pause(TICK).await,
             Err(error) => {
                 tracing::error!(%error, "{task} failed, and will be tried again");
                 self.pause(PAUSE_AFTER_FAILURE).await

@@ -75,6 +75,10 @@ impl Waiters {
     /// Wakes everybody, and lets nobody wait again.
     pub fn close(&mut self) {
         self.is_closed = true;
+        self.wake_all();
+    }
+
+    pub fn wake_all(&mut self) {
         self.signals.drain().for_each(|(_, signal)| signal.notify_waiters());
     }
 }

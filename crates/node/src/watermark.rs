@@ -13,12 +13,16 @@ use crate::Error;
 #[derive(Default)]
 pub struct Watermark {
     committed: AtomicU64,
+    /// Counts the leader's tenures. After one, its uncommitted positions may go to other entries.
+    tenure: AtomicU64,
     waiting: Mutex<Waiting>,
 }
 
 #[derive(Default)]
 struct Waiting {
     wakers: Vec<(Position, Waker)>,
+    /// How far the last tenure was committed.
+    last_tenure_end: Position,
     /// Why nothing more will be committed.
     end: Option<Error>,
 }
@@ -36,6 +40,14 @@ impl Watermark {
         ready.into_iter().for_each(|(_, waker)| waker.wake());
     }
 
+    /// Fails all who wait now. It is called under the node's lock, as `hold` is for a decision.
+    pub fn end_tenure(&self) {
+        let mut waiting = self.waiting.lock();
+        waiting.last_tenure_end = self.committed();
+        self.tenure.fetch_add(1, Ordering::AcqRel);
+        waiting.wakers.drain(..).for_each(|(_, waker)| waker.wake());
+    }
+
     /// Fails all who wait, now or later. The first reason stands.
     pub fn close(&self, reason: Error) {
         let mut waiting = self.waiting.lock();
@@ -49,7 +61,8 @@ impl Watermark {
 
     #[inline]
     pub fn hold<T>(self: &Arc<Self>, value: T, until: Position) -> Durable<T> {
-        Durable { value: Some(value), until, watermark: self.clone(), registered: None }
+        let tenure = self.tenure.load(Ordering::Acquire);
+        Durable { value: Some(value), until, tenure, watermark: self.clone(), registered: None }
     }
 }
 
@@ -58,6 +71,7 @@ impl Watermark {
 pub struct Durable<T> {
     value: Option<T>,
     until: Position,
+    tenure: u64,
     watermark: Arc<Watermark>,
     registered: Option<Waker>,
 }
@@ -73,8 +87,13 @@ impl<T: Unpin> Future for Durable<T> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
         let this = self.get_mut();
-        if this.watermark.committed() < this.until {
+        // The tenure is read second: if it still holds, that position was committed within it.
+        let tenures_since = || this.watermark.tenure.load(Ordering::Acquire) - this.tenure;
+        if this.watermark.committed() < this.until || tenures_since() > 0 {
             let mut waiting = this.watermark.waiting.lock();
+            if tenures_since() > 1 || tenures_since() == 1 && waiting.last_tenure_end < this.until {
+                return Poll::Ready(Err(Error::Deposed));
+            }
             // An advance that slipped in before the lock has already looked for wakers.
             if this.watermark.committed() < this.until {
                 if let Some(reason) = &waiting.end {

@@ -5,6 +5,7 @@
 pub mod access;
 pub mod batch;
 pub mod body;
+pub mod cluster;
 pub mod code;
 mod command;
 mod error;

@@ -57,6 +57,7 @@ pub struct Builder {
     pub(crate) broker_port: u16,
     pub(crate) grpc_port: u16,
     pub(crate) http_port: u16,
+    pub(crate) replication: crate::replication::Settings,
     pub(crate) node: Config,
 }
 
@@ -78,6 +79,7 @@ impl Builder {
             broker_port: 10911,
             grpc_port: 8081,
             http_port: 8082,
+            replication: Default::default(),
             node: Config::default(),
         }
     }
@@ -254,6 +256,7 @@ impl Builder {
 
     fn load(&mut self) -> Result<Tls, Error> {
         self.check_values()?;
+        self.check_replication()?;
         let tls = self.tls.load()?;
         self.node.access = self.access.load(&self.node.broker.cluster, tls.connector.clone())?;
         Ok(tls)

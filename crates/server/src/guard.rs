@@ -72,6 +72,10 @@ pub struct GuardedBroker {
 }
 
 impl GuardedBroker {
+    pub fn peer(&self) -> IpAddr {
+        self.peer
+    }
+
     #[inline]
     fn admit(&mut self, request: Command) -> Result<Reply, Refused> {
         let who = self.node.authenticate(Proof::Classic(&request), self.peer)?;

@@ -16,6 +16,8 @@ mod classic;
 mod error;
 mod guard;
 mod listen;
+mod relay;
+mod replication;
 mod server;
 mod tls;
 

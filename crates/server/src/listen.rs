@@ -18,7 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::Error;
 
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a stop waits for a client to take its last replies.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);

@@ -10,6 +10,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::builder::split_advertised;
 use crate::listen::{Connections, Ends, Opener, Port};
+use crate::relay::ReplicaSession;
+use crate::replication::PeerPort;
 use crate::tls::Tls;
 use crate::{Builder, Error, Role, guard};
 
@@ -19,6 +21,7 @@ pub struct Server {
     broker_address: Option<SocketAddr>,
     grpc_address: Option<SocketAddr>,
     http_address: SocketAddr,
+    leader: Option<tokio::sync::watch::Receiver<Option<apogee_replica::Leader>>>,
     stop_on_drop: DropGuard,
     outcome: Shared<BoxFuture<'static, Result<(), Error>>>,
 }
@@ -47,6 +50,16 @@ impl Server {
     /// Where a browser on this machine reaches the console.
     pub fn http_address(&self) -> SocketAddr {
         reachable(Some(self.http_address))
+    }
+
+    /// Resolves once a first send would work. Only a replica has to wait for that: it serves reads
+    /// at once, and writes when its group has a leader.
+    pub async fn ready(&self) {
+        if let Some(mut leader) = self.leader.clone()
+            && leader.wait_for(Option::is_some).await.is_err()
+        {
+            std::future::pending().await
+        }
     }
 
     /// Resolves if the node stops by itself, which it does when it can no longer write its log.
@@ -102,6 +115,8 @@ impl Server {
         let (access, effective) =
             (settings.node.access.clone(), settings.node.broker.effective.clone());
         let access_settings = settings.access.clone();
+        // A start that fails, or is given up, must not leave ports open behind it.
+        let close_on_failure = connections.closing().drop_guard();
         let node = match broker_ports {
             Some(ports) => Some(start_broker(settings, ports, &connections, arrival).await?),
             None => None,
@@ -135,6 +150,9 @@ impl Server {
             node.registered().await;
         }
 
+        close_on_failure.disarm();
+        let leader =
+            node.as_ref().and_then(|node| node.replica_group()).map(|group| group.leader());
         let stop = CancellationToken::new();
         let supervisor = tokio::spawn(supervise(node, connections, stop.clone()));
         let outcome = supervisor
@@ -144,6 +162,7 @@ impl Server {
             broker_address,
             grpc_address,
             http_address,
+            leader,
             stop_on_drop: stop.drop_guard(),
             outcome: outcome.boxed().shared(),
         })
@@ -151,16 +170,26 @@ impl Server {
 }
 
 async fn start_broker(
-    settings: Builder,
+    mut settings: Builder,
     ports: [Port; 2],
     connections: &Connections,
     arrival: impl Fn(Ends) -> Arrival + Copy + Send + Sync + 'static,
 ) -> Result<Arc<Node>, Error> {
     let disk = Arc::new(LocalDisk::open(&settings.data).map_err(|error| Error::store(&error))?);
+    let peer_port = PeerPort::open(&mut settings, connections)?;
+    // Behind a shared address, no client can tell a follower from its master.
+    let is_shared = settings.node.registration.shared_address.is_some();
     let node =
         Node::start(settings.node, disk, Arc::new(SystemClock)).await.map_err(Error::node)?;
     for port in ports {
         let node = node.clone();
+        if let Some(peer_port) = &peer_port {
+            let _ = peer_port.node.set(Arc::downgrade(&node));
+            connections.serve(port, move |ends, connection| {
+                ReplicaSession::new(node.clone(), connection, arrival(ends), is_shared)
+            });
+            continue;
+        }
         connections.serve(port, move |ends, connection| {
             guard::broker_session(node.clone(), connection, arrival(ends))
         });

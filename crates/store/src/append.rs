@@ -8,7 +8,7 @@ use crate::disk::{Directory, Folder};
 use crate::format::{BATCH_HEADER_BYTES, BatchHeader, BatchKind, Entry, FileHeader, SEGMENT_MAGIC};
 use crate::index::{Fresh, Part};
 use crate::segment::{Segment, Summary, segment_name};
-use crate::{Batch, Millis, Position, Store, StoreError};
+use crate::{Batch, Millis, Position, Store, StoreError, Term};
 
 /// A sync that grows a file must also commit the file system's journal, which nearly doubles its
 /// time. So small writes go over zeros that were written ahead of them in bulk. Large writes do not,
@@ -61,7 +61,7 @@ impl Store {
     /// Writes a batch with one system call and indexes it. It is not yet synced.
     ///
     /// After [`StoreError::Full`] the same batch has to be tried again.
-    pub fn append(&self, batch: &mut Batch) -> Result<(), StoreError> {
+    pub fn append(&self, term: Term, batch: &mut Batch) -> Result<(), StoreError> {
         if batch.is_empty() {
             return Ok(());
         }
@@ -73,7 +73,7 @@ impl Store {
             if is_full {
                 self.roll(head)?;
             }
-            self.write(head, batch)
+            self.write(head, term, batch)
         })
     }
 
@@ -133,14 +133,20 @@ impl Store {
         })
     }
 
-    fn write(&self, head: &mut Head, batch: &mut Batch) -> Result<(), StoreError> {
+    fn write(&self, head: &mut Head, term: Term, batch: &mut Batch) -> Result<(), StoreError> {
         let Fresh { segment, rows } = &*head.index;
-        let (index, offset) = {
+        let (index, offset, end) = {
             let summary = segment.summary.read();
-            (summary.end_index, summary.end_offset)
+            (summary.end_index, summary.end_offset, summary.end)
         };
-        let (header, bytes) =
-            batch.seal(self.log, index, self.synced_index.load(Ordering::Acquire));
+        if batch.start() < end {
+            return Err(StoreError::Overlap { position: batch.start(), end });
+        }
+        let synced_index = self.synced_index.load(Ordering::Acquire);
+        let committed_index = self.committed_index();
+        let header =
+            BatchHeader { synced_index, committed_index, term, index, ..Default::default() };
+        let (header, bytes) = batch.seal(self.log, header);
         segment.file.write_at(bytes, offset)?;
         let end_offset = offset + bytes.len() as u64;
         if end_offset > head.file_bytes {
@@ -182,7 +188,7 @@ impl Store {
             kind: BatchKind::SegmentEnd,
             index,
             position,
-            entry_bytes: 0,
+            ..BatchHeader::default()
         };
         closed.file.write_at(&end.encode(self.log), end_offset)?;
         closed.file.truncate(end_offset + end.total_bytes())?;

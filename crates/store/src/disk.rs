@@ -20,16 +20,18 @@ pub enum Folder {
     Log,
     Index,
     Checkpoints,
+    Replica,
 }
 
 impl Folder {
-    pub const ALL: [Self; 3] = [Self::Log, Self::Index, Self::Checkpoints];
+    pub const ALL: [Self; 4] = [Self::Log, Self::Index, Self::Checkpoints, Self::Replica];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Log => "log",
             Self::Index => "index",
             Self::Checkpoints => "checkpoints",
+            Self::Replica => "replica",
         }
     }
 }
@@ -116,12 +118,15 @@ impl Directory<'_> {
         Ok(NamedFile { path: self.path().join(name), ..file })
     }
 
-    /// The sorted names that end in `suffix`. Removes what `publish` left unfinished.
+    /// Like `list`, and removes what `publish` left unfinished.
     pub fn tidy_list(self, suffix: &str) -> Result<Vec<String>, StoreError> {
+        self.list(UNFINISHED_SUFFIX)?.iter().try_for_each(|name| self.remove(name))?;
+        self.list(suffix)
+    }
+
+    /// The sorted names that end in `suffix`.
+    pub fn list(self, suffix: &str) -> Result<Vec<String>, StoreError> {
         let mut names = self.0.list(self.1).map_err(io_error(&self.path()))?;
-        for name in names.iter().filter(|name| name.ends_with(UNFINISHED_SUFFIX)) {
-            self.remove(name)?;
-        }
         names.retain(|name| name.ends_with(suffix));
         names.sort();
         Ok(names)

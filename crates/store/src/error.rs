@@ -20,6 +20,8 @@ pub enum StoreError {
     IndexDamaged(PathBuf),
     #[error("there is no room on the disk for {0}")]
     Full(PathBuf),
+    #[error("a batch at position {position} cannot follow a log that ends at {end}")]
+    Overlap { position: u64, end: u64 },
     #[error("the log takes no more writes after a failed write or sync")]
     Halted,
 }

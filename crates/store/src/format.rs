@@ -4,7 +4,7 @@ mod batch;
 mod entry;
 mod message;
 
-pub use batch::{BATCH_HEADER_BYTES, BATCH_MAGIC, Batch, BatchHeader, BatchKind};
+pub use batch::{BATCH_HEADER_BYTES, BATCH_MAGIC, Batch, BatchHeader, BatchKind, Term};
 pub use entry::{ENTRY_HEADER_BYTES, Entry, EntryHeader};
 pub use message::{Message, Origin, Placement, QueueKey, TimerKey, TopicId};
 

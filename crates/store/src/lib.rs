@@ -10,7 +10,7 @@
 //! | synced | safe from power loss |
 //!
 //! *Committed*, which lets replies and readers see it, is the [`Log`]'s word: for a single node it
-//! means synced, or with asynchronous flush written.
+//! means synced, or with asynchronous flush written, and for a replica group the same on a majority.
 //!
 //! This crate is internal to Apogee, and its API may change in any release.
 
@@ -23,6 +23,7 @@ mod index;
 mod read;
 mod reclaim;
 mod recovery;
+pub mod replication;
 mod scan;
 mod segment;
 mod sparse;
@@ -30,8 +31,11 @@ mod store;
 pub mod tools;
 mod upkeep;
 
+pub use checkpoint::Checkpoint;
 pub use error::{ReadError, StoreError};
-pub use format::{Batch, Entry, LogId, Message, Origin, Placement, QueueKey, TimerKey, TopicId};
+pub use format::{
+    Batch, Entry, LogId, Message, Origin, Placement, QueueKey, Term, TimerKey, TopicId,
+};
 pub use index::{KeySpace, Slot, TimerSlot};
 pub use read::{Location, Patience, Threshold};
 pub use reclaim::{Live, Stale};
@@ -49,7 +53,8 @@ pub type Millis = i64;
 pub trait Log: Send {
     /// Takes the next batch. What becomes of it is reported to the log's [`Observer`]. An error
     /// says why the log cannot take it yet, and the same batch has to be proposed again.
-    fn propose(&mut self, batch: &mut Batch) -> Result<(), StoreError>;
+    fn propose(&mut self, batch: &mut Batch)
+    -> impl Future<Output = Result<(), StoreError>> + Send;
 }
 
 /// Hears from a [`Log`], on any thread.

@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use std::ops::{ControlFlow, Range, RangeInclusive};
 use std::sync::atomic::Ordering;
 
+use parking_lot::RwLockReadGuard;
 use rustc_hash::FxBuildHasher;
 
 use crate::StoreError;
@@ -121,6 +122,7 @@ impl Store {
         patience: Patience,
         mut visit: impl FnMut(Position, &Message) -> ControlFlow<()>,
     ) -> Result<(), ReadError> {
+        let _mapped = self.begin_read(patience)?;
         let view = self.view();
         while let Some(first) = locations.first() {
             let found = view.segment_at(first.position).and_then(|segment| {
@@ -193,6 +195,7 @@ impl Store {
         patience: Patience,
         visit: impl FnOnce(&Message) -> T,
     ) -> Result<Option<T>, ReadError> {
+        let _mapped = self.begin_read(patience)?;
         let view = self.view();
         let Some(segment) = view.segment_at(position) else { return Ok(None) };
         let place = segment.summary.read().locate(position);
@@ -284,6 +287,13 @@ impl Store {
     pub fn missing_segment(&self) -> StoreError {
         let path = self.directory(Folder::Log).path();
         StoreError::Incomplete { path, missing: "a segment with messages that have not expired" }
+    }
+
+    fn begin_read(&self, patience: Patience) -> Result<Option<RwLockReadGuard<'_, ()>>, ReadError> {
+        match patience {
+            Patience::CachedOnly => self.mapped_reads.try_read().map(Some).ok_or(ReadError::Cold),
+            Patience::Blocking => Ok(None),
+        }
     }
 
     fn sparse_messages<'a>(

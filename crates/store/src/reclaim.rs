@@ -26,6 +26,8 @@ const FRUITLESS_SEGMENTS_MAX: usize = 64;
 /// What the broker still needs. It must be committed.
 #[derive(Default)]
 pub struct Live {
+    /// How far the log had come. Nothing is known of later entries.
+    pub position: Position,
     /// The least offset of each queue of each topic that exists.
     pub min_offsets: FxHashMap<TopicId, Vec<u64>>,
     /// The cursor of every lane, in order.
@@ -56,7 +58,7 @@ impl Live {
             },
             Entry::Cancellation(timer) => self.has_timer(*timer),
             // The checkpoints have absorbed it.
-            Entry::Change(_) => false,
+            Entry::Change(_) | Entry::Roster(_) => false,
         }
     }
 }
@@ -98,9 +100,10 @@ impl Store {
 
     /// Touches only what neither checkpoint would replay. Returns how many bytes it freed.
     pub fn reclaim(&self, live: &Live, stale: Stale) -> Result<u64, StoreError> {
+        let _upkeep = self.upkeep.lock();
         // What made the entries dead has to outlast them.
         self.sync()?;
-        let replayed_from = self.checkpoints.lock().fallback();
+        let replayed_from = self.checkpoints.lock().fallback().min(live.position);
         let view = self.view();
         let mut runs: Vec<_> = view.runs().filter(|run| run.start() < replayed_from).collect();
         let resume = self.survey_from.load(Ordering::Relaxed);

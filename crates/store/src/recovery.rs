@@ -18,6 +18,7 @@ use crate::checkpoint::{CHECKPOINT_SUFFIX, Checkpoints};
 use crate::disk::{Directory, Disk, Folder, NamedFile};
 use crate::format::{FileHeader, Flaw, SEGMENT_MAGIC};
 use crate::index::{Fresh, Part, Rows, Run};
+use crate::replication::finish_install;
 use crate::scan::{Remains, Scanned, read_header, scan};
 use crate::segment::{SEGMENT_SUFFIX, Segment, Summary, segment_name};
 use crate::store::View;
@@ -31,12 +32,24 @@ pub trait Replay {
     fn replay(&mut self, position: Position, entry: &Entry) -> Result<(), String>;
 }
 
+/// For whoever wants the files recovered, and no state.
+impl Replay for () {
+    fn restore(&mut self, _: &[u8]) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn replay(&mut self, _: Position, _: &Entry) -> Result<(), String> {
+        Ok(())
+    }
+}
+
 impl Store {
     pub fn open(
         disk: Arc<dyn Disk>,
         options: Options,
         state: &mut impl Replay,
     ) -> Result<Self, StoreError> {
+        finish_install(&*disk)?;
         let directory = Directory(&*disk, Folder::Log);
         let mut names = directory.tidy_list(SEGMENT_SUFFIX)?;
         if names.is_empty() {
@@ -49,7 +62,7 @@ impl Store {
         let (checkpoints, newest) = Checkpoints::load(checkpoint_directory, log)?;
         if let Some(newest) = newest {
             let path = checkpoint_directory.path();
-            state.restore(&newest).map_err(|what| StoreError::Unknown { path, what })?;
+            state.restore(&newest.state).map_err(|what| StoreError::Unknown { path, what })?;
         }
         let runs = Run::load_all(Directory(&*disk, Folder::Index), log)?;
         let mut recovery = Recovery {
@@ -63,9 +76,13 @@ impl Store {
         };
         let head = recovery.run(&names, state)?;
         let (view, FileHeader { index, position, .. }) = (recovery.view, recovery.next);
+        let marks = view.segments.iter().map(|segment| segment.summary.read().committed_index);
         Ok(Self {
             options,
             log,
+            committed_index: marks.max().unwrap_or(0).into(),
+            upkeep: Mutex::default(),
+            mapped_reads: RwLock::default(),
             checkpoints: Mutex::new(checkpoints),
             syncing: Mutex::default(),
             head: Mutex::new(head),

@@ -110,7 +110,7 @@ impl Remains {
 }
 
 /// A buffer that moves forward through a file.
-struct Window<'a> {
+pub struct Window<'a> {
     file: &'a NamedFile,
     file_bytes: u64,
     start: u64,
@@ -118,12 +118,12 @@ struct Window<'a> {
 }
 
 impl<'a> Window<'a> {
-    fn new(file: &'a NamedFile) -> Result<Self, StoreError> {
+    pub fn new(file: &'a NamedFile) -> Result<Self, StoreError> {
         Ok(Self { file, file_bytes: file.size()?, start: 0, bytes: Vec::new() })
     }
 
     /// Fewer bytes than asked for at the end of the file.
-    fn at(&mut self, offset: u64, length: usize) -> Result<&[u8], StoreError> {
+    pub fn at(&mut self, offset: u64, length: usize) -> Result<&[u8], StoreError> {
         let available = self.file_bytes.saturating_sub(offset) as usize;
         let length = length.min(available);
         if offset + length as u64 > self.start + self.bytes.len() as u64 {

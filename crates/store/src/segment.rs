@@ -11,9 +11,11 @@ use crate::format::{
     FILE_HEADER_BYTES, FileHeader, Placement,
 };
 use crate::scan::scan;
-use crate::{LogId, Millis, Position, StoreError, TimerKey};
+use crate::{LogId, Millis, Position, StoreError, Term, TimerKey};
 
 const CANCELLATION_BYTES: u64 = ENTRY_HEADER_BYTES as u64 + 20;
+/// Finding a batch by its index takes a walk of at most this far.
+const MARK_SPACING_BYTES: u64 = 4 << 20;
 pub const SEGMENT_SUFFIX: &str = ".segment";
 
 /// Segments are named for their first batch.
@@ -57,6 +59,15 @@ pub struct Summary {
     /// Its batches are sparse. An extent is then a batch, in which positions skip.
     #[n(9)]
     pub is_sparse: bool,
+    /// Each term here, with the index of its first batch.
+    #[n(10)]
+    pub terms: Vec<(u64, Term)>,
+    /// The index and the file offset of a batch now and then.
+    #[n(11)]
+    marks: Vec<(u64, u64)>,
+    /// The highest commit mark.
+    #[n(12)]
+    pub committed_index: u64,
 }
 
 /// Where to look for a position.
@@ -121,9 +132,18 @@ impl Summary {
         if self.is_sparse || header.position != self.end {
             self.extents.push((header.position, self.end_offset));
         }
+        if !self.is_sparse {
+            self.committed_index = header.committed_index;
+            if self.terms.last().is_none_or(|(_, term)| *term != header.term) {
+                self.terms.push((header.index, header.term));
+            }
+            if self.end_offset >= self.last_mark(|_| true) + MARK_SPACING_BYTES {
+                self.marks.push((header.index, self.end_offset));
+            }
+        }
         (self.end_index, self.end) = match self.is_sparse {
             true => (header.index, header.position + 1),
-            false => (header.index + 1, header.position + header.total_bytes()),
+            false => (header.index + 1, header.end()),
         };
         self.end_offset += header.total_bytes();
     }
@@ -148,8 +168,14 @@ impl Summary {
                     None => self.cancellations.push((*timer, CANCELLATION_BYTES)),
                 }
             }
-            Entry::Change(_) => {}
+            Entry::Change(_) | Entry::Roster(_) => {}
         }
+    }
+
+    /// The offset of the last marked batch that is early enough, or else of the first batch.
+    pub fn last_mark(&self, is_early_enough: impl Fn((u64, u64)) -> bool) -> u64 {
+        let mark = self.marks.iter().rfind(|mark| is_early_enough(**mark));
+        mark.map_or(FILE_HEADER_BYTES as u64, |(_, offset)| *offset)
     }
 
     pub fn locate(&self, position: Position) -> Option<Place> {

@@ -63,7 +63,7 @@ impl SparseWriter {
             kind: BatchKind::SegmentEnd,
             index: end_index,
             position: end,
-            entry_bytes: 0,
+            ..BatchHeader::default()
         };
         self.file.write_at(&header.encode(self.log), self.summary.end_offset)?;
         self.summary.note_batch(&header);
@@ -74,11 +74,11 @@ impl SparseWriter {
         if !self.entries.is_empty() {
             let (index, entry_bytes) = (self.summary.end_index, self.entries.len() as u32);
             let header = BatchHeader {
-                synced_index: 0,
                 kind: BatchKind::Sparse,
                 index,
                 position: self.first,
                 entry_bytes,
+                ..BatchHeader::default()
             };
             self.unwritten.reserve(BATCH_HEADER_BYTES + self.entries.len());
             self.unwritten.extend(header.encode(self.log));

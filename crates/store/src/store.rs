@@ -35,14 +35,19 @@ pub struct Store {
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) options: Options,
     pub(crate) log: LogId,
+    /// Held by whoever replaces or removes files.
+    pub(crate) upkeep: Mutex<()>,
     pub(crate) checkpoints: Mutex<Checkpoints>,
     /// Held while syncing, since a second sync could succeed after the first has lost data.
     pub(crate) syncing: Mutex<()>,
     pub(crate) head: Mutex<Head>,
+    /// Shared by reads through a memory map, which would fault if their file shrank.
+    pub(crate) mapped_reads: RwLock<()>,
     pub(crate) unsynced: Mutex<Unsynced>,
     pub(crate) view: RwLock<Arc<View>>,
     /// Every batch below this index is synced.
     pub(crate) synced_index: AtomicU64,
+    pub(crate) committed_index: AtomicU64,
     pub(crate) halted: AtomicBool,
     /// Where the next search for free space begins.
     pub(crate) survey_from: AtomicU64,
@@ -81,6 +86,10 @@ impl Store {
     /// The position after the last written entry.
     pub fn end(&self) -> Position {
         self.unsynced.lock().written
+    }
+
+    pub fn root(&self) -> &std::path::Path {
+        self.disk.root()
     }
 
     pub fn free_bytes(&self) -> Result<u64, StoreError> {

@@ -22,6 +22,11 @@ use survey::{Depth, Survey};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ToolError {
+    #[error(
+        "{0} belongs to a replica, whose log must stay like the others'; empty the directory, and \
+         the node catches up from its group. If no sound replica is left, remove its folder `replica` first"
+    )]
+    Replica(std::path::PathBuf),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("{0} is not an Apogee data directory: it holds no log")]

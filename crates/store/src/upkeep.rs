@@ -1,4 +1,4 @@
-//! Keeps the index small in memory and few in files. One thread at a time does this, or reclaims.
+//! Keeps the index small in memory and few in files.
 
 use std::sync::Arc;
 
@@ -23,6 +23,7 @@ impl Store {
 
     /// Moves the rows of closed segments to disk, rebuilds damaged runs, and merges small ones.
     pub fn tidy_index(&self) -> Result<(), StoreError> {
+        let _upkeep = self.upkeep.lock();
         let directory = self.directory(Folder::Index);
         let view = self.view();
         for part in &view.parts[..view.parts.len() - 1] {

@@ -9,7 +9,7 @@ use anyhow::bail;
 use apogee_server::{AuthMode, Builder, Server, TlsMode};
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use clap::{ArgAction, Parser, ValueEnum};
+use clap::{ArgAction, Parser, ValueEnum, value_parser};
 use humantime::parse_duration;
 use tracing::Level;
 
@@ -139,10 +139,27 @@ pub struct Settings {
     /// Dial other nodes with TLS, and believe those signed by a certificate in this file.
     #[arg(long, value_name = "FILE", help_heading = SECURITY)]
     tls_ca: Option<PathBuf>,
+
+    /// This node's number in its replica group, from 1.
+    #[arg(long, value_name = "ID", value_parser = value_parser!(u16).range(1..), help_heading = REPLICATION)]
+    node_id: Option<u16>,
+    /// Where the members of the group replicate. This node listens on the port of its own entry.
+    #[arg(long, value_name = "ID=HOST:PORT,...", help_heading = REPLICATION)]
+    peers: Option<String>,
+    /// What the members prove to each other. Off loopback it is required, and has at least 16 bytes.
+    #[arg(long, value_name = SECRET, help_heading = REPLICATION)]
+    peer_secret: Option<String>,
+    /// A file that holds the peer secret.
+    #[arg(long, value_name = "FILE", help_heading = REPLICATION)]
+    peer_secret_file: Option<PathBuf>,
+    /// One address that leads to any member, such as a load balancer. Routes then name only that.
+    #[arg(long, value_name = "HOST:PORT", help_heading = REPLICATION)]
+    shared_address: Option<String>,
 }
 
 const NETWORK: &str = "Network";
 const MESSAGES: &str = "Messages";
+const REPLICATION: &str = "Replication";
 const SECURITY: &str = "Security";
 /// A setting whose value has this name is never shown, and has a twin that ends in `-file`.
 pub const SECRET: &str = "SECRET";
@@ -241,7 +258,11 @@ impl Settings {
             .into_iter()
             .fold(builder, Builder::retention_size);
         builder = self.advertise.iter().fold(builder, Builder::advertise);
-        self.with_security(builder)
+        builder = self.node_id.into_iter().fold(builder, Builder::node_id);
+        builder = self.peers.iter().fold(builder, Builder::peers);
+        builder = self.shared_address.iter().fold(builder, Builder::shared_address);
+        let peer_secret = secret(self.peer_secret.as_deref(), self.peer_secret_file.as_deref())?;
+        self.with_security(peer_secret.into_iter().fold(builder, Builder::peer_secret))
     }
 
     fn with_security(&self, mut builder: Builder) -> anyhow::Result<Builder> {

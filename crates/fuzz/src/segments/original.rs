@@ -41,7 +41,7 @@ impl Original {
             original.append_batch(&store, first)?;
             if [96, 120].contains(&first) {
                 store.tidy_index()?;
-                store.checkpoint(store.end(), &original.entries.len().to_be_bytes())?;
+                store.checkpoint(store.end(), &[], &original.entries.len().to_be_bytes())?;
             }
         }
         original.files = copy_files(&disk).expect("a memory disk can be read");
@@ -69,7 +69,7 @@ impl Original {
                 push(Entry::Cancellation(TimerKey { lane, due, position }))
             }
         };
-        store.append(&mut batch)?;
+        store.append(apogee_store::Term::default(), &mut batch)?;
         store.sync().map(drop)
     }
 

@@ -40,38 +40,41 @@ impl Node {
         let deadline = Instant::now() + pull.hold.min(self.settings().hold_max);
         let (first_offset, mut was_held) = (pull.offset, false);
         loop {
-            let (mut plan, filter, wait, deliveries) = self.with_core(|core, now| {
-                let plan =
-                    core.broker.plan_pull(pull.group, pull.topic, pull.queue, pull.offset)?;
-                let queue = plan.range.queue;
-                let deliveries = core.broker.note_pull(pull.group, &plan, now);
-                caller.habits.note_pull(&pull, queue, now);
-                // Nothing may come between a reset and the reply that announces it.
-                if plan.status == PullStatus::Reset {
-                    return Ok((plan, Filter::all(), None, None));
-                }
-                let filter = match &pull.selection {
-                    Selection::Inline(filter) => filter.clone(),
-                    Selection::Registered(version) => {
-                        core.broker.registered_filter(pull.group, pull.topic, *version)?
+            let (mut plan, filter, wait, deliveries) =
+                self.with_core_in_any_role(|core, now| {
+                    let plan =
+                        core.broker.plan_pull(pull.group, pull.topic, pull.queue, pull.offset)?;
+                    let queue = plan.range.queue;
+                    let deliveries = core.broker.note_pull(pull.group, &plan, now);
+                    caller.habits.note_pull(&pull, queue, now);
+                    // Nothing may come between a reset and the reply that announces it.
+                    if plan.status == PullStatus::Reset {
+                        return Ok((plan, Filter::all(), None, None));
                     }
-                };
-                // A consumer past the end may be thinking of a topic that has since been deleted.
-                if let Some(offset) =
-                    pull.commit.take().filter(|_| plan.status != PullStatus::TooLarge)
-                {
-                    core.broker.note_offset(pull.group, queue, offset);
-                }
-                let waits = plan.status == PullStatus::NothingNew
-                    && !pull.hold.is_zero()
-                    && Instant::now() < deadline;
-                Ok((
-                    plan,
-                    filter,
-                    waits.then(|| core.waiters.wait(queue.topic, Some(queue.queue))).transpose()?,
-                    deliveries,
-                ))
-            })?;
+                    let filter = match &pull.selection {
+                        Selection::Inline(filter) => filter.clone(),
+                        Selection::Registered(version) => {
+                            core.broker.registered_filter(pull.group, pull.topic, *version)?
+                        }
+                    };
+                    // A consumer past the end may be thinking of a topic that has since been deleted.
+                    if let Some(offset) =
+                        pull.commit.take().filter(|_| plan.status != PullStatus::TooLarge)
+                    {
+                        core.broker.note_offset(pull.group, queue, offset);
+                    }
+                    let waits = plan.status == PullStatus::NothingNew
+                        && !pull.hold.is_zero()
+                        && Instant::now() < deadline;
+                    Ok((
+                        plan,
+                        filter,
+                        waits
+                            .then(|| core.waiters.wait(queue.topic, Some(queue.queue)))
+                            .transpose()?,
+                        deliveries,
+                    ))
+                })?;
             if let Some(wait) = wait {
                 wait.until(deadline).await;
                 was_held = true;

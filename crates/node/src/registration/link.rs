@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{io, mem};
 
-use apogee_protocol::body::{self, MASTER_ID, Route, TopicTable};
+use apogee_protocol::body::{self, Route, TopicTable};
 use apogee_protocol::code::{request, response};
 use apogee_protocol::header::{BrokerRequest, TopicRequest};
 use apogee_protocol::{Command, body_crc, json};
@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::Standing;
 use crate::{Node, Registration};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
@@ -84,9 +85,12 @@ impl Link {
 
     /// Runs until the node stops. Closing the connection is what unregisters the broker.
     pub async fn run(&self, node: &Node) {
-        while let Some(Err(cause)) =
-            node.stopping.run_until_cancelled(self.stay_registered(node)).await
+        while let Some(ended) = node.stopping.run_until_cancelled(self.stay_registered(node)).await
         {
+            let Err(cause) = ended else {
+                *self.state.lock() = State::default();
+                continue;
+            };
             let was_down =
                 mem::replace(&mut *self.state.lock(), State { is_down: true, ..State::default() })
                     .is_down;
@@ -97,21 +101,34 @@ impl Link {
         }
     }
 
+    /// Ends well when the node is no longer to be listed.
     async fn stay_registered(&self, node: &Node) -> Result<(), Broken> {
+        let mut standings = node.registrar.standing.subscribe();
+        let _ = standings.wait_for(Option::is_some).await;
         // The name is resolved on every attempt, so a changed IP needs no repair.
         let stream = timeout(CONNECT_TIMEOUT, node.access().dial(&self.name_server))
             .await
             .map_err(io::Error::from)??;
-        let address = Registration::reachable(
-            &node.registrar.address,
-            socket(&stream).local_addr()?.ip().to_canonical(),
-        );
+        let local_ip = socket(&stream).local_addr()?.ip().to_canonical();
         let connection = Connection::new();
         self.state.lock().connection = Some(connection.clone());
-        let mut session = Session { node, connection: &connection, address, version: 0 };
+        // A new standing keeps the connection: Apache would take its end for the end of the new one.
+        let tell = async {
+            loop {
+                let Some(mut standing) = standings.borrow_and_update().clone() else {
+                    return Ok(());
+                };
+                standing.address = Registration::reachable(&standing.address, local_ip);
+                let mut session = Session { node, connection: &connection, standing, version: 0 };
+                tokio::select! {
+                    broken = self.keep_telling(&mut session) => return broken,
+                    _ = standings.changed() => {}
+                }
+            }
+        };
         tokio::select! {
             closed = connection.drive(stream, NoService, 4 * HEARTBEAT_INTERVAL) => Err(Broken::Closed(closed)),
-            broken = self.keep_telling(&mut session) => broken,
+            ended = tell => ended,
         }
     }
 
@@ -120,7 +137,8 @@ impl Link {
         let everything = || node.inspect(|broker| node.registrar.table(broker, broker.topics()));
         session.register(everything(), true).await?;
         self.state.lock().is_down = false;
-        tracing::info!(name_server = self.name_server, address = session.address, "registered");
+        let Standing { broker_id, address, .. } = &session.standing;
+        tracing::info!(name_server = self.name_server, broker_id, address, "registered");
         let mut heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
         loop {
             let (changed, waiting) = {
@@ -145,7 +163,7 @@ impl Link {
 struct Session<'a> {
     node: &'a Node,
     connection: &'a Connection,
-    address: String,
+    standing: Standing,
     version: i64,
 }
 
@@ -157,17 +175,21 @@ impl Session<'_> {
         while topics.peek().is_some() {
             self.version += i64::from(is_news);
             let piece = TopicTable {
-                data_version: body::DataVersion { counter: self.version, ..table.data_version },
+                data_version: body::DataVersion {
+                    counter: self.version,
+                    state_version: self.standing.term as i64,
+                    ..table.data_version
+                },
                 topic_config_table: topics.by_ref().take(TOPICS_PER_PIECE).collect(),
             };
             let body = json::encode(&body::Registration { topics: piece, ..Default::default() });
             let header = BrokerRequest {
                 cluster: &self.node.registrar.cluster,
                 broker_name: &self.node.registrar.broker_name,
-                address: &self.address,
-                broker_id: Some(MASTER_ID),
+                address: &self.standing.address,
+                broker_id: Some(self.standing.broker_id),
                 // Apache insists on one, and hands it only to replicas of its own kind.
-                replication_address: Some(&self.address),
+                replication_address: Some(&self.standing.address),
                 body_crc: Some(body_crc(&body)),
                 ..BrokerRequest::default()
             };

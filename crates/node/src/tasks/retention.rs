@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use apogee_broker::QueueRange;
+use apogee_broker::{Broker, QueueRange};
 use apogee_store::{Millis, Position, QueueKey, ReadError, Stale, Store, Threshold};
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
@@ -53,14 +53,16 @@ impl Retention {
             store.roll_if_older_than(now.saturating_sub(default / SEGMENTS_PER_RETENTION))
         })
         .await?;
-        if excess > self.evicted
-            || node.store.oldest_time().is_some_and(|oldest| oldest < stale.time)
-        {
+        let is_stale = || node.store.oldest_time().is_some_and(|oldest| oldest < stale.time);
+        if node.is_leader() && (excess > self.evicted || is_stale()) {
             self.expire(node, now, default, (excess > self.evicted).then_some(excess)).await?;
             self.evicted = self.evicted.max(excess);
         }
         self.checkpointed = node.store.checkpointed();
-        let live = node.decide(|broker, _| Ok(broker.live()))?.await?;
+        let live = match node.as_follower(Broker::live) {
+            Some(live) => live,
+            None => node.decide(|broker, _| Ok(broker.live()))?.await?,
+        };
         match node.on_store(move |store| store.reclaim(&live, stale)).await? {
             0 => {}
             bytes => tracing::debug!(bytes, "freed the space of expired messages"),
@@ -95,12 +97,16 @@ impl Retention {
             }
             Ok((min_offsets, oldest))
         };
-        let min_offsets;
+        let mut min_offsets;
         (min_offsets, self.oldest) = node.read_slowly(None, find).await?;
         if !min_offsets.is_empty() {
-            for (group, messages) in
-                node.decide(|broker, _| Ok(broker.expire(min_offsets)))?.await?
-            {
+            // Another leader may have expired more meanwhile.
+            let expire = |broker: &mut Broker, _| {
+                min_offsets
+                    .retain(|queue, min| broker.range_of(*queue).is_some_and(|it| it.min < *min));
+                Ok(broker.expire(min_offsets))
+            };
+            for (group, messages) in node.decide(expire)?.await? {
                 tracing::warn!(
                     group,
                     messages,

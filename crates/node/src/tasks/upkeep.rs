@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use apogee_broker::{Broker, Role};
 use apogee_store::{Position, Store, StoreError};
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::TICK;
 use super::retention::Retention;
+use super::{Cut, TICK};
 use crate::reading::off_the_loop;
 use crate::{Error, Node};
 
@@ -60,7 +62,7 @@ impl Upkeep<'_> {
 }
 
 impl Node {
-    pub(super) async fn on_store<T: Send + 'static>(
+    pub(crate) async fn on_store<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Store) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, Error> {
@@ -69,19 +71,40 @@ impl Node {
     }
 
     /// Returns its size.
-    async fn checkpoint(&self) -> Result<u64, Error> {
-        let (position, state) =
-            self.with_core(|core, _| Ok((core.broker.appended(), core.broker.snapshot())))?;
+    pub(crate) async fn checkpoint(&self) -> Result<u64, Error> {
+        let snapshot = self.as_follower(|broker| (broker.appended(), broker.snapshot()));
+        let (position, state) = match snapshot {
+            Some(snapshot) => snapshot,
+            // Consensus can place a checkpoint only between two batches.
+            None => {
+                let (taker, taken) = oneshot::channel();
+                self.ask_writer(Cut::Snapshot(taker));
+                taken.await.map_err(|_| Error::NotLeader)?.await?
+            }
+        };
         let bytes = state.len() as u64;
         self.save_checkpoint(position, state).await.map(|()| bytes)
     }
 
+    /// The position must be committed.
     pub(crate) async fn save_checkpoint(
         &self,
         position: Position,
         state: Vec<u8>,
     ) -> Result<(), Error> {
-        self.watermark.hold((), position).await?;
-        self.on_store(move |store| store.checkpoint(position, &state)).await
+        let group = self.replica_group();
+        self.on_store(move |store| {
+            if position <= store.checkpointed() {
+                return Ok(());
+            }
+            let anchor = group.map(|group| group.anchor(position)).transpose()?;
+            store.checkpoint(position, &anchor.unwrap_or_default(), &state)
+        })
+        .await
+    }
+
+    /// All that a follower's broker holds is committed. `None` in any other role.
+    pub(super) fn as_follower<T>(&self, look: impl FnOnce(&Broker) -> T) -> Option<T> {
+        self.inspect(|broker| (broker.role() == Role::Follower).then(|| look(broker)))
     }
 }

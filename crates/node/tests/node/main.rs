@@ -2,6 +2,7 @@
 
 mod consuming;
 mod deferred;
+mod group;
 mod insight;
 mod metrics;
 mod rig;

@@ -44,6 +44,7 @@ impl Replay for &mut Census {
 impl Audit for &mut Census {
     fn note(&mut self, position: Position, entry: &Entry) {
         match entry {
+            Entry::Roster(_) => _ = self.kinds.insert("roster".into()),
             Entry::Cancellation(_) => _ = self.kinds.insert("cancellation".into()),
             // A variant is an array of its number and its fields. A group's follows the group's name.
             Entry::Change([_, 4, _, name, rest @ ..]) => {
@@ -99,8 +100,8 @@ fn it_holds_every_kind_of_batch_and_entry() {
     assert_eq!(kinds.len(), 1 + 3 + 4 + 11 + 9, "{kinds:?}");
     let segments = names(&disk, Folder::Log);
     let log: Vec<_> = segments.iter().flat_map(|name| read(&disk, Folder::Log, name)).collect();
-    let headers = log.windows(19).filter(|header| header.starts_with(b"\xA9BAT"));
-    assert_eq!(headers.map(|header| header[18]).collect::<BTreeSet<_>>(), [1, 2, 255].into());
+    let headers = log.windows(27).filter(|header| header.starts_with(b"\xA9BAT"));
+    assert_eq!(headers.map(|header| header[26]).collect::<BTreeSet<_>>(), [1, 2, 255].into());
 }
 
 #[tokio::test(start_paused = true)]

@@ -63,7 +63,8 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let code = match error {
             Error::Refused(refusal) => return refusal.into(),
-            Error::Stopping => SERVICE_NOT_AVAILABLE,
+            Error::Stopping | Error::NotLeader => SERVICE_NOT_AVAILABLE,
+            Error::Deposed | Error::Group(_) => SYSTEM_ERROR,
             Error::TooManyWaiting | Error::Overloaded => SYSTEM_BUSY,
             Error::Client(CallError::TimedOut) => CONSUME_TIMEOUT,
             Error::NoRoute(_) => TOPIC_NOT_EXIST,

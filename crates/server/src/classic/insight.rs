@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use apogee_protocol::Command;
 use apogee_protocol::code::response;
 use apogee_protocol::header::{GroupRequest, TopicRequest};
 use apogee_protocol::insight::code::*;
 use apogee_protocol::insight::{JourneyRequest, RedriveRequest};
+use apogee_protocol::{Command, cluster};
 use apogee_remoting::Reply;
 
 use super::broker::Session;
@@ -14,7 +14,12 @@ use super::{Failure, Response, start};
 
 pub fn dispatch(session: &Arc<Session>, request: Command) -> Reply {
     let session = session.clone();
-    start(async move { answer(&session, &request).await })
+    start(async move {
+        match cluster::code::ALL.contains(&request.code) {
+            true => super::cluster::answer(&session, &request).await,
+            false => answer(&session, &request).await,
+        }
+    })
 }
 
 async fn answer(Session { node, caller, .. }: &Session, request: &Command) -> Response {

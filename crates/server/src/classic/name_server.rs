@@ -45,7 +45,7 @@ impl Service for NameServerSession {
 impl Drop for NameServerSession {
     fn drop(&mut self) {
         if self.has_registered {
-            self.routes(|routes| routes.disconnect(self.id));
+            self.name_server.with_routes(|routes, now| routes.disconnect(self.id, now));
         }
     }
 }

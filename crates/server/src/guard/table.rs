@@ -1,6 +1,7 @@
 //! What each request code needs. A code without a row needs a superuser.
 
 use apogee_node::access::Action;
+use apogee_protocol::cluster;
 use apogee_protocol::code::request::*;
 use apogee_protocol::insight::code::*;
 
@@ -60,6 +61,8 @@ pub fn broker(code: i32) -> Option<&'static [Need]> {
         PUT_GROUPS => [Found(need::put_groups)],
         DELETE_GROUP => [Group("groupName", DELETE)],
         RESET_OFFSET => [Group("group", UPDATE)],
+        cluster::code::STATUS => [Cluster(GET)],
+        cluster::code::ADD_REPLICA | cluster::code::REMOVE_REPLICA | cluster::code::TRANSFER_LEADER => [Cluster(UPDATE)],
         CONSUME_DIRECTLY => [Group(GROUP, UPDATE), Message(need::resent_message, READ)],
 
         ALL_TOPIC_CONFIGS | ALL_GROUP_CONFIGS => [Cluster(LIST.or(GET))],

@@ -9,6 +9,7 @@ pub const ENTRY_HEADER_BYTES: usize = 17;
 const MESSAGE: u8 = 1;
 const CANCELLATION: u8 = 2;
 const CHANGE: u8 = 3;
+const ROSTER: u8 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entry<'a> {
@@ -17,6 +18,8 @@ pub enum Entry<'a> {
     Cancellation(TimerKey),
     /// Any other change to the broker's state. The store does not look inside.
     Change(&'a [u8]),
+    /// The members of the replica group from here on. The store does not look inside.
+    Roster(&'a [u8]),
 }
 
 pub struct EntryHeader {
@@ -59,6 +62,10 @@ impl<'a> Entry<'a> {
                 output.put_u8(CHANGE);
                 output.put_slice(change);
             }
+            Self::Roster(roster) => {
+                output.put_u8(ROSTER);
+                output.put_slice(roster);
+            }
         }
         let length = (output.len() - start) as u32;
         (&mut output[start + 4..]).put_u32(length);
@@ -85,6 +92,7 @@ impl<'a> Entry<'a> {
             MESSAGE => Self::Message(Message::decode(&mut reader)?),
             CANCELLATION => Self::Cancellation(TimerKey::decode(&mut reader)?),
             CHANGE => Self::Change(payload),
+            ROSTER => Self::Roster(payload),
             _ => return Err(Flaw::Unknown("a kind of entry")),
         };
         Ok((header, entry))

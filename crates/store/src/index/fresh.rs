@@ -42,7 +42,7 @@ impl Rows {
         match entry {
             Entry::Message(message) => self.add_message(header, message),
             Entry::Cancellation(timer) => _ = self.timers.insert(timer_row(*timer, 0)),
-            Entry::Change(_) => {}
+            Entry::Change(_) | Entry::Roster(_) => {}
         }
     }
 

@@ -28,6 +28,9 @@ impl<'a> Repair<'a> {
         audit: impl Audit,
         progress: &dyn Progress,
     ) -> Result<Self, ToolError> {
+        if crate::replication::identity::exists(disk)? {
+            return Err(ToolError::Replica(disk.root().into()));
+        }
         let survey = Survey::take(disk, Depth::Everything, audit, progress)?;
         match survey.obstacle {
             Some(reason) => Err(ToolError::BeyondRepair { path: disk.root().into(), reason }),

@@ -97,7 +97,7 @@ impl Survey {
             let summary = summarize(held, 0..held.number)?;
             let header = FileHeader { log: self.snapshot.log, index: 0, position: held.number };
             match checkpoint::decode(held.read()?, header) {
-                Ok(state) => newest = Some((held, state)),
+                Ok(checkpoint) => newest = Some((held, checkpoint.state)),
                 Err(Flaw::Unknown(what)) => return Err(held.file.unknown(what).into()),
                 Err(Flaw::Corrupt(reason)) => {
                     let bytes = Some(0..summary.bytes);

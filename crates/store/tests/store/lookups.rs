@@ -77,7 +77,7 @@ fn positions_may_skip() {
     fixture.append(1).unwrap();
     let mut batch = Batch::starting_at(1 << 40);
     let far = batch.push(&Entry::Message(message(1, "", &body(1))));
-    fixture.store.append(&mut batch).unwrap();
+    fixture.store.append(Term::default(), &mut batch).unwrap();
     let reopened = Fixture::open(disk, 1 << 20).unwrap();
     assert_eq!(reopened.count, 2);
     reopened.verify(0, Patience::Blocking).unwrap();
@@ -102,7 +102,7 @@ fn timers_come_in_due_order_with_their_cancellations() {
             batch.push(&Entry::Cancellation(expected[victim].0));
             expected[victim].1 = false;
         }
-        store.append(&mut batch).unwrap();
+        store.append(Term::default(), &mut batch).unwrap();
         store.tidy_index().unwrap();
     }
     expected.sort();

@@ -82,17 +82,18 @@ impl Fixture {
         });
         let positions = positions.collect();
         self.count += messages;
-        self.store.append(&mut batch).map(|()| positions)
+        self.store.append(Term::default(), &mut batch).map(|()| positions)
     }
 
     fn checkpoint(&self) -> Result<(), StoreError> {
-        self.store.checkpoint(self.store.end(), &self.count.to_be_bytes())
+        self.store.checkpoint(self.store.end(), &[], &self.count.to_be_bytes())
     }
 
     /// Frees the messages before number `first`, except those that are `undecided`.
     fn reclaim(&self, first: u64, undecided: &[Position]) -> Result<u64, StoreError> {
         let mins = (0..QUEUES).map(|queue| (first + QUEUES - 1 - queue) / QUEUES).collect();
         let live = Live {
+            position: self.store.end(),
             min_offsets: [(TOPIC, mins)].into_iter().collect(),
             undecided: undecided.into(),
             ..Live::default()
@@ -105,7 +106,7 @@ impl Fixture {
         let half =
             Message { placement: Placement::Half { sequence: 0 }, ..message(0, "", b"half") };
         let position = batch.push(&Entry::Message(half));
-        self.store.append(&mut batch).map(|()| position)
+        self.store.append(Term::default(), &mut batch).map(|()| position)
     }
 
     fn has(&self, position: Position) -> bool {

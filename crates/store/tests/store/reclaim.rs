@@ -51,7 +51,7 @@ fn a_clock_that_went_back_hides_no_young_message() {
         let store_time = if offset == 1 { 9000 } else { 5 };
         let mut batch = Batch::starting_at(store.end());
         batch.push(&Entry::Message(Message { store_time, ..message(offset * QUEUES, "", b"x") }));
-        store.append(&mut batch).unwrap();
+        store.append(Term::default(), &mut batch).unwrap();
         store.tidy_index().unwrap();
         let first_young = store.first_slot(queue(0), 0, Threshold::StoreTime(1000)).unwrap();
         assert_eq!(first_young.map(|slot| slot.offset), (offset > 0).then_some(1));

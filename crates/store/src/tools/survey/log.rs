@@ -113,7 +113,7 @@ impl Survey {
             match entry {
                 Entry::Message(it) => self.report.cover(Some((it.store_time, it.store_time))),
                 Entry::Change(_) => pass.has_sparse_change |= walk.is_sparse,
-                Entry::Cancellation(_) => {}
+                Entry::Cancellation(_) | Entry::Roster(_) => {}
             }
             audit.note(position, &entry);
             if position >= replay_from {

@@ -1,0 +1,216 @@
+//! A node as a member of a replica group: what consensus does to it, and what others may ask.
+
+mod standing;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use apogee_broker::{Role, State};
+use apogee_protocol::cluster::GroupStatus;
+use apogee_replica::{Door, Group, Machine, Opened, Order, Proposer};
+use apogee_store::replication::Batches;
+use apogee_store::{Checkpoint, Observer, Position, Replay, StoreError};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::tasks::{self, Cut};
+use crate::{Error, Node};
+
+/// How long a stop waits for a group that may have no majority.
+const LAST_COMMIT_TIMEOUT: Duration = Duration::from_secs(3);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(crate) struct Replication {
+    /// Taken at a stop, since the group holds the node too.
+    group: Mutex<Option<Arc<Group>>>,
+    tenure: Mutex<Option<Tenure>>,
+    /// A state that is being built to replace the broker's, and how far it reaches.
+    second: Mutex<Option<(State, Position)>>,
+}
+
+/// The tasks that only a leader has.
+struct Tenure {
+    over: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Node {
+    /// `None` on a node without replicas.
+    pub fn replica_group(&self) -> Option<Arc<Group>> {
+        self.replication.group.lock().clone()
+    }
+
+    /// `None` on a node without replicas.
+    pub fn replicas(&self) -> Option<GroupStatus> {
+        self.replica_group().map(|group| group.status())
+    }
+
+    pub async fn order(&self, order: Order) -> Result<(), Error> {
+        let alone = || {
+            Error::Group(
+                "this broker has no replica group; restart it with --node-id and --peers".into(),
+            )
+        };
+        Ok(self.replica_group().ok_or_else(alone)?.order(order).await?)
+    }
+
+    pub(crate) async fn join_group(
+        self: &Arc<Self>,
+        door: Arc<Door>,
+        opened: Opened,
+    ) -> Result<(), Error> {
+        let group = Group::start(door, opened, self.clone()).await?;
+        *self.replication.group.lock() = Some(group.clone());
+        self.tasks.spawn(standing::run(self.clone(), group));
+        Ok(())
+    }
+
+    /// Ends with a checkpoint of what is committed.
+    pub(crate) async fn leave_group(&self, group: Arc<Group>) -> Result<(), Error> {
+        let _ = timeout(LAST_COMMIT_TIMEOUT, self.retire()).await;
+        let released = group.stop().await;
+        let saved = match self.watermark.reason_closed() {
+            Some(failure) => Err(failure),
+            None => {
+                self.checkpoint().await.and(self.on_store(|store| store.sync().map(drop)).await)
+            }
+        };
+        self.close_core();
+        drop((group, self.replication.group.lock().take()));
+        let _ = timeout(RELEASE_TIMEOUT, released.wait()).await;
+        saved
+    }
+
+    fn unknown(&self, what: String) -> StoreError {
+        StoreError::Unknown { path: self.store.root().into(), what }
+    }
+
+    fn resign(&self) -> Option<crate::Durable<()>> {
+        let mut core = self.core.lock();
+        (core.broker.role() == Role::Leader).then(|| {
+            core.broker.log_offsets();
+            core.broker.resign();
+            self.is_leader.store(false, Ordering::Release);
+            self.writer.notify_one();
+            self.watermark.hold((), core.broker.appended())
+        })
+    }
+
+    /// With no new state, the broker's own is all committed.
+    fn become_follower(&self, state: Option<State>, end: Position) {
+        let mut core = self.core.lock();
+        let is_replaced = state.is_some();
+        core.broker.follow_from(state, end);
+        if is_replaced {
+            self.registrar.renew_locally(&core.broker);
+        }
+        self.watermark.advance(end);
+        core.waiters.wake_all();
+    }
+}
+
+impl Machine for Node {
+    fn follow(&self, batches: &Batches) -> Result<(), StoreError> {
+        let Some(end) = batches.end() else { return Ok(()) };
+        if let Some((state, reach)) = &mut *self.replication.second.lock() {
+            *reach = end;
+            let mut entries = batches.entries();
+            return entries
+                .try_for_each(|(at, entry)| state.replay(at, &entry))
+                .map_err(|what| self.unknown(what));
+        }
+        self.core
+            .lock()
+            .broker
+            .follow(batches.entries(), end)
+            .map_err(|what| self.unknown(what))?;
+        Observer::committed(self, end);
+        Ok(())
+    }
+
+    fn lead(self: Arc<Self>, log: Proposer, end: Position) {
+        {
+            let mut core = self.core.lock();
+            core.broker.lead(end, self.now());
+            core.is_writer_called = true;
+            self.appended.store(core.broker.appended(), Ordering::Relaxed);
+            self.is_leader.store(true, Ordering::Release);
+        }
+        let Tenure { over, tasks } =
+            Tenure { over: CancellationToken::new(), tasks: TaskTracker::new() };
+        tasks.spawn(over.clone().run_until_cancelled_owned(tasks::write(self.clone(), log)));
+        tasks.spawn(over.clone().run_until_cancelled_owned(tasks::lead(self.clone())));
+        tasks.close();
+        *self.replication.tenure.lock() = Some(Tenure { over, tasks });
+    }
+
+    fn make_room(&self, positions: u64) -> BoxFuture<'static, Option<oneshot::Sender<()>>> {
+        let (reached, pause) = oneshot::channel();
+        self.ask_writer(Cut::Gap { positions, reached });
+        pause.map(Result::ok).boxed()
+    }
+
+    fn retire(&self) -> BoxFuture<'static, ()> {
+        let decided = self.resign();
+        async move {
+            if let Some(decided) = decided {
+                let _ = decided.await;
+            }
+        }
+        .boxed()
+    }
+
+    fn step_down(self: Arc<Self>) -> BoxFuture<'static, bool> {
+        async move {
+            drop(self.resign());
+            let tenure = self.replication.tenure.lock().take();
+            if let Some(Tenure { over, tasks }) = tenure {
+                over.cancel();
+                tasks.wait().await;
+            }
+            let (appended, committed) = {
+                let mut core = self.core.lock();
+                core.cuts.clear();
+                self.watermark.end_tenure();
+                self.appended.store(0, Ordering::Relaxed);
+                (core.broker.appended(), self.watermark.committed())
+            };
+            if appended <= committed {
+                self.become_follower(None, committed);
+            }
+            appended <= committed
+        }
+        .boxed()
+    }
+
+    fn restore(&self, checkpoint: Option<&Checkpoint>) -> Result<(), StoreError> {
+        let mut state = State::default();
+        if let Some(checkpoint) = checkpoint {
+            state.restore(&checkpoint.state).map_err(|what| self.unknown(what))?;
+        }
+        *self.replication.second.lock() = Some((state, checkpoint.map_or(0, |it| it.position)));
+        Ok(())
+    }
+
+    fn recovered(&self) {
+        let second = self.replication.second.lock().take();
+        if let Some((state, end)) = second {
+            self.become_follower(Some(state), end);
+        }
+    }
+
+    fn is_pristine(&self) -> bool {
+        self.inspect(|broker| broker.is_pristine())
+    }
+
+    fn synced(&self, end: Position, duration: Duration) {
+        self.metrics.note_fsync(end, duration);
+    }
+}

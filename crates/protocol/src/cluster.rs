@@ -1,0 +1,50 @@
+//! The requests with which tools look at a replica group, and change it. Only Apogee has them.
+
+use serde::{Deserialize, Serialize};
+
+pub mod code {
+    /// Any member answers, with a [`GroupStatus`](super::GroupStatus).
+    pub const STATUS: i32 = 9120;
+    /// These take a [`MemberRequest`](super::MemberRequest).
+    pub const ADD_REPLICA: i32 = 9121;
+    pub const REMOVE_REPLICA: i32 = 9122;
+    pub const TRANSFER_LEADER: i32 = 9123;
+
+    pub const ALL: [i32; 4] = [STATUS, ADD_REPLICA, REMOVE_REPLICA, TRANSFER_LEADER];
+}
+
+/// A group as one member sees it. A broker without replicas has no members.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GroupStatus {
+    /// The member that answers.
+    pub node_id: u16,
+    pub term: u64,
+    pub leader: Option<u16>,
+    pub members: Vec<MemberStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MemberStatus {
+    pub node_id: u16,
+    /// Where it replicates.
+    pub peer_address: String,
+    /// Where clients reach it, if it has been heard of.
+    pub broker_address: Option<String>,
+    pub votes: bool,
+    /// It becomes a voter once it has caught up.
+    pub is_joining: bool,
+    pub is_reachable: bool,
+    /// How far its log is behind the longest, if it is reachable.
+    pub lag_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MemberRequest {
+    /// Without one, leadership goes to the voter that is furthest along.
+    pub node_id: Option<u16>,
+    pub peer_address: Option<String>,
+    pub is_learner: bool,
+}

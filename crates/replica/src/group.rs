@@ -1,0 +1,260 @@
+//! A running member of a group.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use apogee_protocol::cluster::{GroupStatus, MemberStatus};
+use apogee_store::disk::Disk;
+use apogee_store::{Position, Store, StoreError, Term, encode_cbor};
+use openraft::SnapshotPolicy;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::applier::Applier;
+use crate::entry::Raft;
+use crate::history::History;
+use crate::identity::Identity;
+use crate::roster::{Anchor, BatchId, MemberId};
+use crate::steward::{Errand, Order};
+use crate::storage::Storage;
+use crate::survey::Survey;
+use crate::wire::{Relayed, Request};
+use crate::{
+    Config, Door, GroupError, Machine, NodeId, Opened, Stream, handshake, lookout, steward,
+};
+
+const ORDERS_WAITING_MAX: usize = 16;
+const RELAY_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The member that is in a tenure.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leader {
+    pub node: NodeId,
+    pub term: u64,
+    pub broker_address: String,
+}
+
+pub struct Group {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) raft: Raft,
+    pub(crate) door: Arc<Door>,
+    pub(crate) leader: watch::Sender<Option<Leader>>,
+    errands: mpsc::Sender<Errand>,
+}
+
+/// What openraft's tasks and ours have in common. No lock but the two that are asynchronous is held
+/// while another is taken.
+pub(crate) struct Shared {
+    pub config: Arc<Config>,
+    /// As at the start: the vote has moved on since.
+    pub identity: Identity,
+    pub disk: Arc<dyn Disk>,
+    pub store: Arc<Store>,
+    pub machine: Arc<dyn Machine>,
+    pub survey: Arc<Survey>,
+    pub history: Mutex<History>,
+    /// Held while a leader's call is served.
+    pub leader_calls: tokio::sync::Mutex<()>,
+    pub applier: tokio::sync::Mutex<Applier>,
+    /// The uncommitted batches that were made here, each with its end.
+    pub own_batches: Mutex<VecDeque<(BatchId, Position)>>,
+    pub contacts: Mutex<Contacts>,
+    pub tenure_changed: Notify,
+    pub stopping: CancellationToken,
+    pub tasks: TaskTracker,
+    /// Last, so that a stop can wait until openraft's tasks have let go of the disk.
+    _alive: TaskTrackerToken,
+}
+
+#[derive(Default)]
+pub(crate) struct Contacts {
+    pub tenure: Option<Term>,
+    /// Who last called as leader or got this member's vote, and when.
+    pub leader: Option<(NodeId, Instant)>,
+    /// When each member last accepted this one as its leader.
+    pub answers: BTreeMap<MemberId, Instant>,
+    /// The index at which the log was last found damaged.
+    pub unreadable: Option<u64>,
+}
+
+impl Shared {
+    pub fn address_of(&self, node: NodeId) -> Option<String> {
+        let in_roster =
+            || Some(self.history.lock().roster().lives_of(node).next()?.1.address.clone());
+        self.config.peers.get(&node).cloned().or_else(in_roster)
+    }
+
+    pub fn note_tenure(&self, tenure: Option<Term>) {
+        self.contacts.lock().tenure = tenure;
+        self.tenure_changed.notify_one();
+    }
+
+    pub fn note_leader(&self, node: NodeId) {
+        self.contacts.lock().leader = Some((node, Instant::now()));
+    }
+
+    pub fn note_answer(&self, member: MemberId) {
+        self.contacts.lock().answers.insert(member, Instant::now());
+    }
+
+    pub fn unreadable(&self, index: u64, error: StoreError) -> io::Error {
+        let is_damage = matches!(error, StoreError::Damaged { .. } | StoreError::Io { .. });
+        if is_damage && self.contacts.lock().unreadable.replace(index) != Some(index) {
+            tracing::error!(%error, "cannot send a replica what it lacks; transfer leadership to a sound one");
+        }
+        io::Error::other(error)
+    }
+}
+
+impl Group {
+    /// The machine has the state of the store's checkpoint.
+    pub async fn start(
+        door: Arc<Door>,
+        Opened { store, disk, identity, history, end_index, .. }: Opened,
+        machine: Arc<dyn Machine>,
+    ) -> Result<Arc<Self>, GroupError> {
+        let tasks = TaskTracker::new();
+        let shared = Arc::new(Shared {
+            config: door.config.clone(),
+            survey: door.survey.clone(),
+            identity,
+            disk,
+            store,
+            machine,
+            history: Mutex::new(history),
+            leader_calls: Default::default(),
+            applier: Applier::at(end_index).into(),
+            own_batches: Mutex::default(),
+            contacts: Mutex::default(),
+            tenure_changed: Notify::new(),
+            stopping: CancellationToken::new(),
+            _alive: tasks.token(),
+            tasks,
+        });
+        let committed = shared.store.committed_index();
+        shared.applier.lock().await.follow_to(&shared, committed).await?;
+
+        let storage = Storage(shared.clone());
+        let raft = Raft::new(
+            identity.member,
+            consensus_settings(),
+            storage.clone(),
+            storage.clone(),
+            storage,
+        );
+        let raft = raft.await.map_err(|error| GroupError::Halted(error.to_string()))?;
+        let (errands, inbox) = mpsc::channel(ORDERS_WAITING_MAX);
+        let group =
+            Arc::new(Self { shared, raft, door, leader: watch::Sender::new(None), errands });
+        let _ = group.door.group.set(Arc::downgrade(&group));
+        group.spawn(lookout::run(group.clone()));
+        group.spawn(lookout::keep_syncing(group.clone()));
+        group.shared.tasks.spawn(steward::run(group.clone(), inbox));
+        Ok(group)
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.shared.tasks.spawn(self.shared.stopping.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Leaves the machine a follower. The result resolves once nothing here holds the disk.
+    pub async fn stop(&self) -> TaskTracker {
+        self.shared.stopping.cancel();
+        let _ = self.raft.shutdown().await;
+        if let Err(error) = self.shared.applier.lock().await.step_down(&self.shared).await {
+            self.shared.machine.failed(error);
+        }
+        self.shared.survey.cover(BTreeMap::new());
+        self.leader.send_replace(None);
+        self.shared.tasks.close();
+        self.shared.tasks.clone()
+    }
+
+    pub fn node_id(&self) -> NodeId {
+        self.shared.config.node_id
+    }
+
+    pub fn leader(&self) -> watch::Receiver<Option<Leader>> {
+        self.leader.subscribe()
+    }
+
+    /// Only the leader takes orders.
+    pub async fn order(&self, order: Order) -> Result<(), GroupError> {
+        let (done, outcome) = oneshot::channel();
+        let busy = |_| GroupError::Declined("too many changes to the group are waiting".into());
+        self.errands.try_send((order, done)).map_err(busy)?;
+        outcome.await.unwrap_or(Err(GroupError::NotLeader))
+    }
+
+    /// What a checkpoint at this position, the committed end of a batch, is to say of consensus.
+    /// It reads the log.
+    pub fn anchor(&self, position: Position) -> Result<Vec<u8>, StoreError> {
+        let index = self.shared.store.index_before(position)?;
+        let history = self.shared.history.lock();
+        let (last, roster) =
+            history.id(index).zip(history.roster_at(index)).ok_or(StoreError::Halted)?;
+        Ok(encode_cbor(&Anchor { last, roster: roster.clone() }))
+    }
+
+    /// A connection on which another member serves one of our clients.
+    pub async fn relay(&self, node: NodeId, client: Relayed) -> io::Result<Stream> {
+        let address = self.shared.address_of(node).ok_or(io::ErrorKind::NotFound)?;
+        let mut line = handshake::dial(&self.shared.config, &address).await?;
+        let request = Request::Relay { group: self.shared.identity.group, client };
+        timeout(RELAY_TIMEOUT, line.call(&request, &[])).await??;
+        Ok(line.into_stream())
+    }
+
+    pub fn status(&self) -> GroupStatus {
+        let own = self.door.status.borrow().clone().unwrap_or_default();
+        let mut heard = self.peers();
+        heard.push(own.clone());
+        let longest = heard.iter().map(|status| status.end).max().unwrap_or(0);
+        let roster = self.shared.history.lock().roster();
+        let members = roster.nodes().into_iter().map(|node| {
+            let status = heard.iter().find(|status| status.node == node);
+            // A node on a new disk does not have the vote of its old one.
+            let is_current = |id| status.is_none_or(|status| status.member == Some(id));
+            let votes = roster.lives_of(node).any(|(id, _)| is_current(id) && roster.votes(id));
+            MemberStatus {
+                node_id: node,
+                peer_address: self.shared.address_of(node).unwrap_or_default(),
+                broker_address: status.map(|status| status.broker_address.clone()),
+                votes,
+                is_joining: !votes && roster.lives_of(node).any(|(_, member)| member.is_to_vote),
+                is_reachable: status.is_some(),
+                lag_bytes: status.map(|status| longest - status.end),
+            }
+        });
+        let leader = self.leader.borrow().as_ref().map(|leader| leader.node);
+        GroupStatus { node_id: own.node, term: own.term, leader, members: members.collect() }
+    }
+
+    /// Those of this group that have answered just now.
+    pub(crate) fn peers(&self) -> Vec<crate::wire::Status> {
+        let mut statuses = self.shared.survey.statuses();
+        statuses.retain(|status| status.group == Some(self.shared.identity.group));
+        statuses
+    }
+}
+
+fn consensus_settings() -> Arc<openraft::Config> {
+    Arc::new(openraft::Config {
+        heartbeat_interval: 150,
+        // The lookout calls elections. These two only set how long a candidate waits for a vote,
+        // and how long a follower stays true to a silent leader.
+        enable_elect: false,
+        election_timeout_min: lookout::LEASE.as_millis() as u64 - 1,
+        election_timeout_max: lookout::LEASE.as_millis() as u64,
+        max_payload_entries: 4096,
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
+        ..Default::default()
+    })
+}

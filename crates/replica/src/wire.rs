@@ -1,0 +1,164 @@
+//! What peers say to each other: one request, then its answer. A message is two lengths, a head in
+//! CBOR and a body. Releases differ during an upgrade, so numbers are never reused and new fields
+//! are optional.
+
+use std::io;
+use std::net::SocketAddr;
+
+use apogee_store::replication::Parcel;
+use apogee_store::{Position, encode_cbor};
+use minicbor::{Decode, Encode};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+
+use crate::identity::{Ballot, GroupId};
+use crate::roster::{Anchor, BatchId, MemberId};
+use crate::{NodeId, Stream};
+
+/// Room for the list of a million files.
+const HEAD_BYTES_MAX: usize = 64 << 20;
+/// Above what a leader lets wait for the log.
+const BODY_BYTES_MAX: usize = 1 << 30;
+const READ_BUFFER_BYTES: usize = 16 << 10;
+
+#[derive(Encode, Decode)]
+#[rustfmt::skip]
+pub enum Request {
+    /// Answered once there is news, or after a short while.
+    #[n(0)] Status { #[n(0)] waits: bool },
+    #[n(1)] ToMember { #[n(0)] group: GroupId, #[n(1)] member: MemberId, #[n(2)] call: Call },
+    /// After the answer, the connection carries a client's requests in the classic protocol.
+    #[n(2)] Relay { #[n(0)] group: GroupId, #[n(1)] client: Relayed },
+}
+
+#[derive(Encode, Decode)]
+#[rustfmt::skip]
+pub enum Call {
+    /// The body holds the batches.
+    #[n(0)] Append { #[n(0)] vote: Ballot, #[n(1)] previous: Option<BatchId>, #[n(2)] committed: Option<BatchId> },
+    #[n(1)] Vote { #[n(0)] vote: Ballot, #[n(1)] last: Option<BatchId> },
+    /// The leader asks its successor to stand for election.
+    #[n(2)] Stand,
+    #[n(3)] Offer { #[n(0)] vote: Ballot, #[n(1)] last: BatchId, #[n(2)] parcels: Vec<Parcel> },
+    /// The body holds the bytes.
+    #[n(4)] Piece { #[n(0)] vote: Ballot, #[n(1)] parcel: Parcel, #[n(2)] offset: u64 },
+    #[n(5)] Install { #[n(0)] vote: Ballot, #[n(1)] anchor: Anchor, #[n(2)] parcels: Vec<Parcel> },
+}
+
+#[derive(Encode, Decode)]
+#[rustfmt::skip]
+pub enum Answer {
+    #[n(0)] Done,
+    #[n(1)] Refused(#[n(0)] String),
+    #[n(2)] Status(#[n(0)] Status),
+    #[n(3)] Conflict,
+    #[n(4)] HigherVote(#[n(0)] Ballot),
+    #[n(5)] Voted { #[n(0)] vote: Ballot, #[n(1)] is_granted: bool, #[n(2)] last: Option<BatchId> },
+    /// How many bytes of each parcel are there already.
+    #[n(6)] Held(#[n(0)] Vec<u64>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Status {
+    #[n(0)]
+    pub node: NodeId,
+    /// `None` until it has found its group.
+    #[n(1)]
+    pub group: Option<GroupId>,
+    #[n(2)]
+    pub member: Option<MemberId>,
+    /// It has a log, or had one.
+    #[n(3)]
+    pub has_past: bool,
+    #[n(4)]
+    pub broker_address: String,
+    #[n(5)]
+    pub term: u64,
+    /// It is in a tenure.
+    #[n(6)]
+    pub leads: bool,
+    /// It sees no need for an election.
+    #[n(7)]
+    pub has_leader: bool,
+    #[n(8)]
+    pub last: Option<BatchId>,
+    #[n(9)]
+    pub end: Position,
+    /// The newest format version that it reads. A leader writes nothing that a member would not.
+    #[n(10)]
+    pub format: u16,
+}
+
+impl Status {
+    /// Whether peers should hear of the difference at once.
+    pub fn is_news_since(&self, earlier: &Self) -> bool {
+        let headline = |it: &Self| (it.member, it.term, it.leads, it.has_leader);
+        headline(self) != headline(earlier)
+    }
+}
+
+/// A client whose connection is to another member.
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+pub struct Relayed {
+    #[n(0)]
+    pub address: SocketAddr,
+    /// The broker's address as that client knows it.
+    #[n(1)]
+    pub store_host: SocketAddr,
+    #[n(2)]
+    pub is_encrypted: bool,
+}
+
+/// A connection between peers that have proved themselves.
+pub struct Line(BufReader<Stream>);
+
+impl Line {
+    pub fn new(stream: Stream) -> Self {
+        Self(BufReader::with_capacity(READ_BUFFER_BYTES, stream))
+    }
+
+    pub fn into_stream(self) -> Stream {
+        match self.0.buffer() {
+            [] => self.0.into_inner(),
+            _ => Box::new(self.0),
+        }
+    }
+
+    pub async fn call(&mut self, request: &Request, body: &[u8]) -> io::Result<Answer> {
+        self.send(request, body).await?;
+        match self.receive().await?.0 {
+            Answer::Refused(reason) => Err(io::Error::other(reason)),
+            answer => Ok(answer),
+        }
+    }
+
+    pub async fn send(&mut self, head: &impl Encode<()>, body: &[u8]) -> io::Result<()> {
+        let head = encode_cbor(head);
+        let lengths = [head.len(), body.len()].map(|length| (length as u32).to_be_bytes());
+        let head = [lengths.as_flattened(), &head].concat();
+        self.0.write_all_buf(&mut bytes::Buf::chain(&head[..], body)).await?;
+        self.0.flush().await
+    }
+
+    pub async fn receive<T: for<'a> Decode<'a, ()>>(&mut self) -> io::Result<(T, Vec<u8>)> {
+        let lengths = (self.0.read_u32().await? as usize, self.0.read_u32().await? as usize);
+        if lengths.0 > HEAD_BYTES_MAX || lengths.1 > BODY_BYTES_MAX {
+            return Err(io::Error::other("a peer's message is too large"));
+        }
+        let head = minicbor::decode(&self.take(lengths.0).await?).map_err(io::Error::other)?;
+        Ok((head, self.take(lengths.1).await?))
+    }
+
+    async fn take(&mut self, length: usize) -> io::Result<Vec<u8>> {
+        let (mut bytes, mut rest) = (Vec::with_capacity(length), (&mut self.0).take(length as u64));
+        while bytes.len() < length {
+            if rest.read_buf(&mut bytes).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+pub fn unexpected() -> io::Error {
+    io::Error::other("the peer's answer does not fit the request")
+}

@@ -1,0 +1,150 @@
+//! A classic client's connection to a replica. What only the leader can do is passed on to it, so a
+//! client may keep its connection, and its route, through a failover.
+
+mod courier;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use apogee_node::access::Proof;
+use apogee_node::{Arrival, Error, Node};
+use apogee_protocol::code::{request::*, response};
+use apogee_protocol::header::{PullRequest, pull_flag};
+use apogee_protocol::{Command, cluster};
+use apogee_remoting::{Connection, Reply, Service};
+use apogee_replica::Leader;
+use courier::{Courier, Job};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
+
+use crate::classic::Failure;
+use crate::guard::{self, GuardedBroker};
+
+pub struct ReplicaSession {
+    shared: Arc<Shared>,
+    leader: watch::Receiver<Option<Leader>>,
+    /// The connection's own limits bound it.
+    jobs: mpsc::UnboundedSender<Job>,
+}
+
+struct Shared {
+    node: Arc<Node>,
+    local: Mutex<GuardedBroker>,
+    /// The client's last, with which each new leader is told of it at once.
+    heartbeat: Mutex<Option<Command>>,
+    /// The client takes this member for its master. Consumers also greet members that they do not.
+    is_used: AtomicBool,
+    /// This member leads, and knows of the client.
+    is_home: AtomicBool,
+    /// Requests that a later one must not overtake.
+    waiting: AtomicUsize,
+}
+
+impl ReplicaSession {
+    pub fn new(node: Arc<Node>, connection: Connection, arrival: Arrival, is_used: bool) -> Self {
+        let shared = Arc::new(Shared {
+            local: guard::broker_session(node.clone(), connection.clone(), arrival).into(),
+            heartbeat: Mutex::default(),
+            is_used: is_used.into(),
+            is_home: node.is_leader().into(),
+            waiting: 0.into(),
+            node,
+        });
+        let (jobs, inbox) = mpsc::unbounded_channel();
+        let group = shared.node.replica_group();
+        let leader = group.as_ref().map_or_else(|| watch::channel(None).1, |group| group.leader());
+        if let Some(group) = group {
+            tokio::spawn(Courier::new(shared.clone(), group, connection, arrival).run(inbox));
+        }
+        Self { shared, leader, jobs }
+    }
+
+    fn as_follower(&self, request: Command) -> Reply {
+        let Shared { node, local, is_used, .. } = &*self.shared;
+        let (has_leader, is_used) =
+            (self.leader.borrow().is_some(), is_used.load(Ordering::Relaxed));
+        match request.code {
+            cluster::code::STATUS => local.lock().request(request),
+            UNREGISTER_CLIENT => {
+                let here = local.lock().request(request.clone());
+                if is_used { pass_on(&self.shared, &self.jobs, request) } else { here }
+            }
+            HEARTBEAT if !is_used => {
+                Reply::Now(match node.authenticate(Proof::Classic(&request), local.lock().peer()) {
+                    Ok(_) => Command::success(),
+                    Err(denied) => Failure::new(response::NO_PERMISSION, denied).into(),
+                })
+            }
+            PULL | LITE_PULL | MIN_OFFSET | MAX_OFFSET | SEARCH_OFFSET | VIEW_MESSAGE
+            | QUERY_MESSAGE
+                if !has_leader =>
+            {
+                local.lock().request(request)
+            }
+            PULL | LITE_PULL if !brings_offset(&request) => self.pull_here_first(request),
+            _ => pass_on(&self.shared, &self.jobs, request),
+        }
+    }
+
+    /// A refusal may only mean that this member has not heard of the group or the topic yet.
+    fn pull_here_first(&self, request: Command) -> Reply {
+        let here = self.shared.local.lock().request(request.clone());
+        let (shared, jobs) = (self.shared.clone(), self.jobs.clone());
+        Reply::Later(Box::pin(async move {
+            let answer = response_of(here).await;
+            match answer.code {
+                response::SUCCESS | response::PULL_NOT_FOUND | response::PULL_RETRY_IMMEDIATELY => {
+                    answer
+                }
+                _ => response_of(pass_on(&shared, &jobs, request)).await,
+            }
+        }))
+    }
+}
+
+impl Service for ReplicaSession {
+    fn request(&mut self, request: Command) -> Reply {
+        let Shared { node, local, heartbeat, is_used, is_home, waiting } = &*self.shared;
+        match request.code {
+            HEARTBEAT => *heartbeat.lock() = Some(request.clone()),
+            UNREGISTER_CLIENT => *heartbeat.lock() = None,
+            _ => {}
+        }
+        if node.is_leader()
+            && is_home.load(Ordering::Acquire)
+            && waiting.load(Ordering::Acquire) == 0
+        {
+            is_used.store(true, Ordering::Relaxed);
+            return local.lock().request(request);
+        }
+        self.as_follower(request)
+    }
+
+    fn congestion(&mut self) -> Option<BoxFuture<'static, ()>> {
+        self.shared.local.lock().congestion()
+    }
+}
+
+fn pass_on(shared: &Shared, jobs: &mpsc::UnboundedSender<Job>, request: Command) -> Reply {
+    shared.is_used.store(true, Ordering::Relaxed);
+    shared.waiting.fetch_add(1, Ordering::AcqRel);
+    let (started, reply) = oneshot::channel();
+    let _ = jobs.send(Job { request, arrived: Instant::now(), started });
+    let stopped = || Reply::Now(Failure::from(Error::Stopping).into());
+    Reply::Later(reply.then(move |reply| response_of(reply.unwrap_or_else(|_| stopped()))).boxed())
+}
+
+async fn response_of(reply: Reply) -> Command {
+    match reply {
+        Reply::Now(response) => response,
+        Reply::InOrder(response) | Reply::Later(response) => response.await,
+    }
+}
+
+fn brings_offset(pull: &Command) -> bool {
+    pull.header()
+        .is_ok_and(|header: PullRequest| header.system_flag & pull_flag::COMMIT_OFFSET != 0)
+}

@@ -1,0 +1,194 @@
+//! Takes one client's requests, in their order, to whoever leads.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use apogee_node::{Arrival, Error};
+use apogee_protocol::Command;
+use apogee_protocol::code::{request, response};
+use apogee_protocol::header::{PullRequest, PullResponse};
+use apogee_remoting::{Connection, Reply, Service};
+use apogee_replica::{Group, Leader, NodeId, Relayed};
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Shared;
+use crate::classic::Failure;
+use crate::listen::IDLE_TIMEOUT;
+
+/// Long enough for an election, and short enough for an answer within a client's usual 3 s.
+const LEADER_WAIT: Duration = Duration::from_millis(2500);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// A former leader gets this long to answer what it has.
+const FAREWELL: Duration = Duration::from_millis(500);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Job {
+    pub request: Command,
+    pub arrived: Instant,
+    pub started: oneshot::Sender<Reply>,
+}
+
+pub struct Courier {
+    shared: Arc<Shared>,
+    group: Arc<Group>,
+    leader: watch::Receiver<Option<Leader>>,
+    client: Connection,
+    relayed: Relayed,
+    upstream: Option<(NodeId, Connection)>,
+}
+
+enum Way {
+    Home,
+    Upstream(Connection),
+}
+
+impl Courier {
+    pub fn new(
+        shared: Arc<Shared>,
+        group: Arc<Group>,
+        client: Connection,
+        arrival: Arrival,
+    ) -> Self {
+        let Arrival { peer: address, store_host, is_encrypted, .. } = arrival;
+        let relayed = Relayed { address, store_host, is_encrypted };
+        Self { shared, leader: group.leader(), group, client, relayed, upstream: None }
+    }
+
+    pub async fn run(mut self, mut jobs: mpsc::UnboundedReceiver<Job>) {
+        loop {
+            tokio::select! {
+                job = jobs.recv() => match job {
+                    Some(job) => self.deliver(job).await,
+                    None => break,
+                },
+                Ok(()) = self.leader.changed() => self.follow_leader().await,
+            }
+        }
+        // Oneway requests may still be on their way.
+        self.upstream.inspect(|(_, upstream)| upstream.drain());
+    }
+
+    async fn follow_leader(&mut self) {
+        let leader = self.look_up_leader();
+        let is_wanted =
+            self.shared.is_used.load(Ordering::Relaxed) && self.shared.heartbeat.lock().is_some();
+        if is_wanted && leader.is_some() || leader == Some(self.group.node_id()) {
+            let _ = timeout(LEADER_WAIT, self.way()).await;
+        }
+    }
+
+    async fn deliver(&mut self, Job { request, arrived, started }: Job) {
+        let reply = match timeout_at(arrived + LEADER_WAIT, self.way()).await {
+            Ok(Way::Home) => self.shared.local.lock().request(request),
+            Ok(Way::Upstream(upstream)) => {
+                let lost = if_lost(&request);
+                call(&upstream, request, None, lost)
+            }
+            Err(_) => Reply::Now(Failure::from(Error::NotLeader).into()),
+        };
+        let _ = started.send(reply);
+        self.shared.waiting.fetch_sub(1, Ordering::AcqRel);
+    }
+
+    /// Also lets go of any former leader.
+    fn look_up_leader(&mut self) -> Option<NodeId> {
+        let leader = self.leader.borrow_and_update().as_ref().map(|leader| leader.node);
+        if !self.shared.node.is_leader() {
+            self.shared.is_home.store(false, Ordering::Release);
+        }
+        if let Some((_, former)) =
+            self.upstream.take_if(|(node, it)| Some(*node) != leader || !it.is_open())
+        {
+            tokio::spawn(async move {
+                let _ = timeout(FAREWELL, former.closed()).await;
+                former.close();
+            });
+        }
+        leader
+    }
+
+    /// Waits for a leader, and introduces the client if that one is new to it.
+    async fn way(&mut self) -> Way {
+        loop {
+            let leader = self.look_up_leader();
+            let heartbeat = || self.shared.heartbeat.lock().clone();
+            if self.shared.node.is_leader() {
+                if !self.shared.is_home.load(Ordering::Acquire) {
+                    drop(heartbeat().map(|heartbeat| self.shared.local.lock().request(heartbeat)));
+                    self.shared.is_home.store(true, Ordering::Release);
+                }
+                return Way::Home;
+            }
+            if let Some((_, upstream)) = &self.upstream {
+                return Way::Upstream(upstream.clone());
+            }
+            if let Some(node) = leader.filter(|node| *node != self.group.node_id()) {
+                let stream = tokio::select! {
+                    stream = self.group.relay(node, self.relayed) => stream,
+                    Ok(()) = self.leader.changed() => continue,
+                };
+                if let Ok(stream) = stream {
+                    let upstream = Connection::new();
+                    tokio::spawn(upstream.drive(
+                        stream,
+                        ToClient(self.client.clone()),
+                        IDLE_TIMEOUT,
+                    ));
+                    drop(heartbeat().map(|heartbeat| upstream.start(heartbeat)));
+                    self.upstream = Some((node, upstream.clone()));
+                    return Way::Upstream(upstream);
+                }
+            }
+            let _ = timeout(RETRY_PAUSE, self.leader.changed()).await;
+        }
+    }
+}
+
+/// The answer if the leader gives none. A pull has nothing to lose, and an error would cost its
+/// consumer a pause of seconds.
+fn if_lost(request: &Command) -> Option<u64> {
+    let pull = matches!(request.code, request::PULL | request::LITE_PULL).then(|| request.header());
+    pull?.ok().and_then(|header: PullRequest| header.queue_offset.try_into().ok())
+}
+
+fn call(
+    to: &Connection,
+    request: Command,
+    limit: Option<Duration>,
+    pulled_at: Option<u64>,
+) -> Reply {
+    if request.is_oneway() {
+        let _ = to.oneway(request);
+        return Reply::Now(Command::success());
+    }
+    let Ok(pending) = to.start(request) else {
+        return Reply::Now(Failure::from(Error::NotLeader).into());
+    };
+    let lost = move || match pulled_at {
+        Some(next) => Command::new(response::PULL_NOT_FOUND).with_header(&PullResponse {
+            next_offset: next,
+            min_offset: 0,
+            max_offset: next,
+            suggested_broker_id: 0,
+        }),
+        None => Failure::from(Error::Deposed).into(),
+    };
+    Reply::Later(match limit {
+        Some(limit) => timeout(limit, pending)
+            .map(move |it| it.ok().and_then(Result::ok).unwrap_or_else(lost))
+            .boxed(),
+        None => pending.map(move |answer| answer.unwrap_or_else(|_| lost())).boxed(),
+    })
+}
+
+/// Passes the leader's own requests, such as transaction checks, on to the client.
+struct ToClient(Connection);
+
+impl Service for ToClient {
+    fn request(&mut self, request: Command) -> Reply {
+        call(&self.0, request, Some(CLIENT_TIMEOUT), None)
+    }
+}

@@ -1,0 +1,182 @@
+//! Reads the log by batch index.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::format::{BATCH_HEADER_BYTES, BatchHeader, BatchKind, EntryHeader, Flaw};
+use crate::scan::Window;
+use crate::segment::{Place, Segment};
+use crate::{Batch, Entry, LogId, Position, Store, StoreError, Term};
+
+/// Where the last read ended, which spares the next one a search.
+#[derive(Clone, Default)]
+pub struct Cursor {
+    segment: std::sync::Weak<Segment>,
+    index: u64,
+    offset: u64,
+}
+
+/// Whole, verified batches that follow each other, as a segment holds them.
+#[derive(Default)]
+pub struct Batches {
+    bytes: Vec<u8>,
+    /// Each header, and where in the bytes it starts.
+    headers: Vec<(BatchHeader, usize)>,
+}
+
+impl Batches {
+    /// For bytes from a peer. The error says what is wrong with them.
+    pub fn decode(bytes: Vec<u8>, log: LogId) -> Result<Self, &'static str> {
+        let length = bytes.len();
+        let batches = Self::take(bytes, log, u64::MAX).map_err(|flaw| match flaw {
+            Flaw::Corrupt(what) | Flaw::Unknown(what) => what,
+        })?;
+        if batches.bytes.len() == length { Ok(batches) } else { Err("a batch is cut short") }
+    }
+
+    /// As many whole batches below `end_index` as the bytes start with.
+    fn take(mut bytes: Vec<u8>, log: LogId, end_index: u64) -> Result<Self, Flaw> {
+        let (mut headers, mut start) = (Vec::<(BatchHeader, usize)>::new(), 0);
+        while start + BATCH_HEADER_BYTES <= bytes.len() {
+            let header = BatchHeader::decode(&bytes[start..], log)?;
+            let end = start + header.total_bytes() as usize;
+            if header.index >= end_index || end > bytes.len() {
+                break;
+            }
+            let follows = headers.last().is_none_or(|(last, _)| {
+                header.index == last.index + 1 && header.position >= last.end()
+            });
+            if header.kind != BatchKind::Entries || !follows {
+                return Err(Flaw::Corrupt("a batch is out of sequence"));
+            }
+            Entry::decode_all(&bytes[start + BATCH_HEADER_BYTES..end], Some(log))
+                .try_for_each(|entry| entry.map(drop))?;
+            headers.push((header, start));
+            start = end;
+        }
+        bytes.truncate(start);
+        Ok(Self { bytes, headers })
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The index and the term of each.
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = (u64, Term)> {
+        self.headers.iter().map(|(header, _)| (header.index, header.term))
+    }
+
+    /// The position after the last entry.
+    pub fn end(&self) -> Option<Position> {
+        self.headers.last().map(|(header, _)| header.end())
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (Position, Entry<'_>)> {
+        let entries = self.headers.iter().flat_map(|(header, start)| {
+            let bytes = &self.bytes[start + BATCH_HEADER_BYTES..][..header.entry_bytes as usize];
+            Entry::decode_all(bytes, None).flatten()
+        });
+        entries.map(|(EntryHeader { position, .. }, entry)| (position, entry))
+    }
+
+    /// Each batch on its own, ready for another replica's log.
+    pub fn split(self) -> Vec<Batch> {
+        if let [(header, _)] = self.headers[..] {
+            return vec![Batch::sealed(header.position, self.bytes)];
+        }
+        let batches = self.headers.iter().map(|(header, start)| {
+            let bytes = &self.bytes[*start..][..header.total_bytes() as usize];
+            Batch::sealed(header.position, bytes.to_vec())
+        });
+        batches.collect()
+    }
+}
+
+impl Store {
+    /// The first batch of these indexes, and as many more as fit in about `bytes_max`.
+    pub fn batches(
+        &self,
+        cursor: &mut Cursor,
+        indexes: Range<u64>,
+        bytes_max: usize,
+    ) -> Result<Batches, StoreError> {
+        let segment = self.segment_of(indexes.start)?;
+        let is_at_hand = cursor.index == indexes.start
+            && std::ptr::eq(cursor.segment.as_ptr(), Arc::as_ptr(&segment));
+        let offset = match is_at_hand {
+            true => cursor.offset,
+            false => self.find_batch(&segment, indexes.start)?.1,
+        };
+        let (file, end) = (&segment.file, segment.bytes());
+        let flawed = |flaw: Flaw| flaw.into_error(file, offset);
+        let mut bytes = file.read(offset..end.min(offset + bytes_max as u64))?;
+        let first = BatchHeader::decode(&bytes, self.log).map_err(flawed)?;
+        if first.total_bytes() > bytes.len() as u64 {
+            bytes = file.read(offset..end.min(offset + first.total_bytes()))?;
+        }
+        let batches = Batches::take(bytes, self.log, indexes.end).map_err(flawed)?;
+        if first.index != indexes.start || batches.headers.is_empty() {
+            return Err(file.damaged(offset, "a batch is out of sequence"));
+        }
+        *cursor = Cursor {
+            segment: Arc::downgrade(&segment),
+            index: first.index + batches.headers.len() as u64,
+            offset: offset + batches.bytes.len() as u64,
+        };
+        Ok(batches)
+    }
+
+    /// The index of the batch that holds the last byte before this position.
+    pub fn index_before(&self, position: Position) -> Result<u64, StoreError> {
+        let (view, last_byte) = (self.view(), position.saturating_sub(1));
+        let segment = view.segment_at(last_byte).ok_or_else(|| self.missing_batch())?;
+        let Some(Place::Dense(bytes)) = segment.summary.read().locate(last_byte) else {
+            return Err(self.missing_batch());
+        };
+        let from = segment.summary.read().last_mark(|(_, offset)| offset <= bytes.start);
+        Ok(self.walk(segment, from, |header| header.end() >= position)?.0.index)
+    }
+
+    pub(super) fn segment_of(&self, index: u64) -> Result<Arc<Segment>, StoreError> {
+        let view = self.view();
+        let later = view.segments.partition_point(|segment| segment.first_index <= index);
+        let holds = |segment: &&Arc<Segment>| {
+            let summary = segment.summary.read();
+            index < summary.end_index && !summary.is_sparse
+        };
+        view.segments[..later].last().filter(holds).cloned().ok_or_else(|| self.missing_batch())
+    }
+
+    /// A batch's header and its offset in the file.
+    pub(super) fn find_batch(
+        &self,
+        segment: &Segment,
+        index: u64,
+    ) -> Result<(BatchHeader, u64), StoreError> {
+        let from = segment.summary.read().last_mark(|(marked, _)| marked <= index);
+        self.walk(segment, from, |header| header.index >= index)
+    }
+
+    fn walk(
+        &self,
+        segment: &Segment,
+        mut offset: u64,
+        is_wanted: impl Fn(&BatchHeader) -> bool,
+    ) -> Result<(BatchHeader, u64), StoreError> {
+        let mut window = Window::new(&segment.file)?;
+        loop {
+            let header = BatchHeader::decode(window.at(offset, BATCH_HEADER_BYTES)?, self.log)
+                .map_err(|flaw| flaw.into_error(&segment.file, offset))?;
+            if is_wanted(&header) {
+                return Ok((header, offset));
+            }
+            offset += header.total_bytes();
+        }
+    }
+
+    fn missing_batch(&self) -> StoreError {
+        let path = self.directory(crate::disk::Folder::Log).path();
+        StoreError::Incomplete { path, missing: "a batch that was asked for" }
+    }
+}

@@ -1,0 +1,186 @@
+//! Three real nodes, each with its own name server.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use apogee_client::raw::Link;
+use apogee_protocol::Command;
+use apogee_protocol::cluster::{GroupStatus, code};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::Child;
+use tokio::time::{Instant, sleep};
+
+use crate::wires::{Wires, balance};
+
+pub const NODES: [usize; 3] = [1, 2, 3];
+pub const PATIENCE: Duration = Duration::from_secs(120);
+const BINARY: &str = env!("CARGO_BIN_EXE_apogee");
+
+pub struct Machines {
+    pub directory: PathBuf,
+    pub wires: Wires,
+    base_port: u16,
+    flags: Vec<Vec<String>>,
+    processes: Vec<Option<Child>>,
+}
+
+/// Ports below the ephemeral range, where no outgoing connection lands while a node restarts.
+fn free_ports(count: u16) -> u16 {
+    let is_free = |base: &u16| {
+        (*base..base + count).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+    };
+    std::iter::repeat_with(|| fastrand::u16(12_000..19_900)).find(is_free).unwrap()
+}
+
+pub async fn until<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = look().await {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "waited in vain for {what}");
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+impl Machines {
+    pub async fn start(has_shared_address: bool, size_limit: &str) -> Self {
+        let directory =
+            tempfile::Builder::new().prefix("apogee-cluster.").tempdir().unwrap().keep();
+        println!("logs and data, kept on a failure: {}", directory.display());
+        let (wires, processes) = (Wires::default(), NODES.map(|_| None).into());
+        let mut machines =
+            Self { directory, wires, base_port: free_ports(20), flags: Vec::new(), processes };
+        let shared = balance(NODES.map(|node| machines.broker_port(node)).into()).await;
+        for node in NODES {
+            let mut peers = Vec::new();
+            for peer in NODES {
+                let port = machines.peer_port(peer);
+                let port =
+                    if peer == node { port } else { machines.wires.lay((node, peer), port).await };
+                peers.push(format!("{peer}=127.0.0.1:{port}"));
+            }
+            let flags = format!(
+                "serve --node-id={node} --peers={} --peer-secret=sixteen-bytes-or-more --namesrv-port={} \
+                 --broker-port={} --grpc-port=0 --http-port=0 --retention-size={size_limit} \
+                 --transaction-timeout=2s --transaction-check-interval=1s",
+                peers.join(","),
+                machines.name_server_port(node),
+                machines.broker_port(node),
+            );
+            let shared = has_shared_address.then(|| format!("--shared-address=127.0.0.1:{shared}"));
+            machines.flags.push(flags.split(' ').map(String::from).chain(shared).collect());
+            machines.run(node);
+        }
+        machines.settle().await;
+        machines
+    }
+
+    fn name_server_port(&self, node: usize) -> u16 {
+        self.base_port + 5 * node as u16
+    }
+
+    fn broker_port(&self, node: usize) -> u16 {
+        self.name_server_port(node) + 3
+    }
+
+    pub fn peer_port(&self, node: usize) -> u16 {
+        self.name_server_port(node) + 2
+    }
+
+    pub fn name_servers(&self) -> String {
+        NODES.map(|node| format!("127.0.0.1:{}", self.name_server_port(node))).join(";")
+    }
+
+    /// Starts the node if it is not running. It must not have ended by itself.
+    pub fn run(&mut self, node: usize) {
+        if let Some(process) = &mut self.processes[node - 1] {
+            return assert_eq!(process.try_wait().unwrap(), None, "node {node} ended by itself");
+        }
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.directory.join(format!("{node}.log")));
+        let mut command = tokio::process::Command::new(BINARY);
+        command
+            .args(&self.flags[node - 1])
+            .arg("--data")
+            .arg(self.directory.join(node.to_string()));
+        self.processes[node - 1] = Some(
+            command.stdout(Stdio::null()).stderr(log.unwrap()).kill_on_drop(true).spawn().unwrap(),
+        );
+    }
+
+    pub fn signal(&self, node: usize, signal: Signal) {
+        let id = self.processes[node - 1].as_ref().unwrap().id().unwrap();
+        kill_process(Pid::from_raw(id as i32).unwrap(), signal).unwrap();
+    }
+
+    pub async fn end(&mut self, node: usize, signal: Signal) {
+        self.signal(node, signal);
+        let mut process = self.processes[node - 1].take().unwrap();
+        let status = tokio::time::timeout(PATIENCE, process.wait()).await.unwrap().unwrap();
+        assert_eq!(status.success(), signal == Signal::TERM, "node {node}: {status}");
+    }
+
+    pub fn wipe(&self, node: usize) {
+        fs::remove_dir_all(self.directory.join(node.to_string())).unwrap();
+    }
+
+    /// Runs a command of the CLI. Returns its output, or what it said of its failure.
+    pub async fn command(&self, arguments: &str) -> Result<String, String> {
+        let mut command = tokio::process::Command::new(BINARY);
+        let output = command
+            .args(["-n", &self.name_servers()])
+            .args(arguments.split(' '))
+            .output()
+            .await
+            .unwrap();
+        match output.status.success() {
+            true => Ok(String::from_utf8(output.stdout).unwrap()),
+            false => Err(String::from_utf8(output.stderr).unwrap()),
+        }
+    }
+
+    pub async fn link(&self, node: usize) -> Option<Link> {
+        Link::connect(&format!("127.0.0.1:{}", self.broker_port(node)), PATIENCE).await.ok()
+    }
+
+    async fn status(&self, node: usize) -> Option<GroupStatus> {
+        let call = self.link(node).await?.call(Command::new(code::STATUS));
+        call.within(Duration::from_secs(2)).await.ok()?.json().ok()
+    }
+
+    /// Waits until all three vote and agree on a leader, which it returns.
+    pub async fn settle(&self) -> usize {
+        until("the group to be whole", async || {
+            let mut leaders = Vec::new();
+            for node in NODES {
+                let status = self.status(node).await?;
+                let voters = status.members.iter().filter(|it| it.votes && it.is_reachable);
+                leaders.push(status.leader.filter(|_| voters.count() == NODES.len())?);
+            }
+            leaders.dedup();
+            (leaders.len() == 1).then(|| leaders[0].into())
+        })
+        .await
+    }
+
+    pub fn count_in_logs(&self, text: &str) -> usize {
+        let logs = NODES
+            .map(|node| fs::read_to_string(self.directory.join(format!("{node}.log"))).unwrap());
+        logs.iter().map(|log| log.matches(text).count()).sum()
+    }
+
+    pub async fn finish(mut self) {
+        for node in NODES {
+            self.end(node, Signal::TERM).await;
+            let data = self.directory.join(node.to_string());
+            self.command(&format!("store verify --data {}", data.display())).await.unwrap();
+        }
+        fs::remove_dir_all(&self.directory).unwrap();
+    }
+}

@@ -20,6 +20,7 @@ use super::configuration::{self, Settings};
 use super::{Failure, Response, start};
 
 const NAME_BYTES_MAX: usize = 255;
+const ZLIB_FIRST_BYTE: u8 = 0x78;
 
 pub struct NameServerSession {
     name_server: Arc<NameServer>,
@@ -176,7 +177,8 @@ impl NameServerSession {
             timeout_millis: header.timeout_millis,
             session: Some(self.id),
         };
-        let topics = match header.compressed {
+        // The header's flag is no guide: 5.x says false even of a body that it has compressed.
+        let topics = match request.body.first() == Some(&ZLIB_FIRST_BYTE) {
             true => decode_compressed(&request.body)?,
             false => request.json::<body::Registration>()?.topics,
         };

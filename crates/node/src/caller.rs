@@ -46,6 +46,11 @@ impl Caller {
 
 /// What a broker can say to a client.
 pub trait WayBack: Send + Sync {
+    /// As Apache's metrics name it.
+    fn protocol(&self) -> &'static str {
+        "remoting"
+    }
+
     fn members_changed(&self, group: &str);
 
     /// Asks a producer to decide a transaction. The record's queue offset is the half's sequence.

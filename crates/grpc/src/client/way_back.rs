@@ -49,6 +49,10 @@ impl WayBack {
 }
 
 impl apogee_node::WayBack for WayBack {
+    fn protocol(&self) -> &'static str {
+        "grpc"
+    }
+
     fn members_changed(&self, _: &str) {}
 
     fn check_transaction(&self, half: &Record) {

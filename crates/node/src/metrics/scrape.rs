@@ -11,12 +11,16 @@ use apogee_protocol::body::system::{self, version_name};
 use super::exposition::Labels;
 use super::requests::BOUNDS;
 use super::{Exposition, Latency, Request, Status};
-use crate::Node;
+use crate::{Caller, Node};
 
 /// The label for all that is past a limit of cardinality. No topic or group can have this name.
 const OTHERS: &str = "(other)";
 const CONNECTION_SERIES_MAX: usize = 5000;
 const STORAGE: &Labels = &[("storage_medium", "disk"), ("storage_type", "local")];
+
+/// A client's protocol, language and version.
+type Kind = (&'static str, &'static str, i32);
+const OTHER_KINDS: Kind = (OTHERS, OTHERS, 0);
 
 impl Node {
     /// An empty text, whose samples will have this node's labels.
@@ -81,7 +85,7 @@ impl Node {
         let (mut producers, mut consumers) = (BTreeMap::new(), BTreeMap::new());
         let clients = self.clients.lock();
         for (_, member) in clients.producers.everyone() {
-            count(&mut producers, (member.way.language.name(), member.way.version));
+            count(&mut producers, kind_of(&member.way));
         }
         for (group, member) in clients.consumers.everyone() {
             let mode = match member.style.consume_type {
@@ -89,32 +93,28 @@ impl Node {
                 ConsumeType::Push => "push",
                 ConsumeType::Pop => "pop",
             };
-            count(
-                &mut consumers,
-                (group.to_owned(), mode, member.way.language.name(), member.way.version),
-            );
+            count(&mut consumers, (group.to_owned(), mode, kind_of(&member.way)));
         }
         drop(clients);
-        let sample = |text: &mut Exposition, more: &Labels, language: &str, version, count| {
-            let (language, version) =
-                (language.to_lowercase(), version_name(version).to_lowercase());
-            let own =
-                [("language", &*language), ("protocol_type", "remoting"), ("version", &version)];
-            text.sample(&[more, &own].concat(), count);
-        };
+        let sample =
+            |text: &mut Exposition, more: &Labels, (protocol, language, version): Kind, count| {
+                let (language, version) =
+                    (language.to_lowercase(), version_name(version).to_lowercase());
+                let own =
+                    [("language", &*language), ("protocol_type", protocol), ("version", &version)];
+                text.sample(&[more, &own].concat(), count);
+            };
         text.gauge("rocketmq_producer_connections", "Members of producer groups.");
         for (key, count) in producers {
-            let (language, version) = key.unwrap_or((OTHERS, 0));
-            sample(text, &[], language, version, count);
+            sample(text, &[], key.unwrap_or(OTHER_KINDS), count);
         }
         text.gauge("rocketmq_consumer_connections", "Members of consumer groups.");
         for (key, count) in consumers {
-            let (group, mode, language, version) =
-                key.unwrap_or((OTHERS.into(), OTHERS, OTHERS, 0));
+            let (group, mode, kind) = key.unwrap_or((OTHERS.into(), OTHERS, OTHER_KINDS));
             let is_system = flag(system::is_group(&group));
             let labels =
                 [("consume_mode", mode), ("consumer_group", &group), ("is_system", is_system)];
-            sample(text, &labels, language, version, count);
+            sample(text, &labels, kind, count);
         }
     }
 }
@@ -152,6 +152,10 @@ fn write_status(text: &mut Exposition, status: &Status) {
 fn write_latency(text: &mut Exposition, labels: &Labels, latency: &Latency, micros_per_unit: f64) {
     let scale = |micros: u64| micros as f64 / micros_per_unit;
     text.buckets(labels, BOUNDS.map(scale), &latency.counts, scale(latency.sum_micros));
+}
+
+fn kind_of(caller: &Caller) -> Kind {
+    (caller.way_back.protocol(), caller.language.name(), caller.version)
 }
 
 /// Past the limit of series, new keys are counted under `None`.

@@ -30,7 +30,8 @@ mod topics;
 
 use apogee_protocol::body::system::TOOLS_GROUP;
 use apogee_protocol::body::{MASTER_ID, Route};
-use apogee_protocol::{Command, name};
+use apogee_protocol::code::response;
+use apogee_protocol::{Command, insight, name};
 pub use dead_letters::{DeadLetter, Redrive};
 pub use groups::{Group, RequestMode};
 pub use health::{Broker, Finding, Severity};
@@ -124,10 +125,14 @@ impl Admin {
         explain: fn(Failure) -> Error,
     ) -> Result<Command, Error> {
         let shared = self.open()?;
+        let is_apogees = insight::code::ALL.contains(&request.code);
         let call = shared.routes.master(broker)?.link().call(request);
-        call.within(shared.request_timeout)
-            .await
-            .map_err(|failure| explain(failure).context(broker))
+        call.within(shared.request_timeout).await.map_err(|failure| match failure.code() {
+            Some(response::NOT_SUPPORTED) if is_apogees => {
+                explain(failure).context(format_args!("this needs Apogee, which {broker} is not"))
+            }
+            _ => explain(failure).context(broker),
+        })
     }
 }
 

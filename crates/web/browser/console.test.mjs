@@ -129,7 +129,7 @@ test("a dead letter is redriven, and its group gets it again", async () => {
   await apogee("topic", "create", "%DLQ%workers", "--queues", "1");
   await apogee("produce", "%DLQ%workers", "resize-photo");
   await page.goto("/dead-letters");
-  await page.getByRole("link", { name: "workers" }).click();
+  await page.getByRole("link", { name: "workers", exact: true }).click();
   await press("Redrive");
   await see("1 redriven");
   await see("redriven", page.getByRole("table"));

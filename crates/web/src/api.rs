@@ -37,13 +37,15 @@ pub struct Names {
 
 impl Names {
     /// Those that contain `q`, in any case, and sort behind `after`.
-    pub fn select(call: &Call, mut names: Vec<String>) -> Result<Self, Failure> {
-        if let Some(wanted) = call.text("q").map(str::to_ascii_lowercase) {
-            names.retain(|name| name.to_ascii_lowercase().contains(&wanted));
-        }
+    pub fn select(call: &Call, names: &[String]) -> Result<Self, Failure> {
+        let wanted = call.text("q").map(str::to_ascii_lowercase);
+        let is_wanted = |name: &&String| {
+            wanted.as_ref().is_none_or(|it| name.to_ascii_lowercase().contains(it))
+        };
+        let names: Vec<_> = names.iter().filter(is_wanted).collect();
         let (total, limit) = (names.len(), call.limit()?);
-        let start = names.partition_point(|name| Some(&**name) <= call.text("after"));
-        let items: Vec<_> = names.into_iter().skip(start).take(limit).collect();
+        let start = names.partition_point(|name| Some(name.as_str()) <= call.text("after"));
+        let items: Vec<_> = names.into_iter().skip(start).take(limit).cloned().collect();
         Ok(Self { next: items.last().filter(|_| start + limit < total).cloned(), items, total })
     }
 }

@@ -8,6 +8,7 @@
 
 mod api;
 mod call;
+mod catalogue;
 mod clients;
 mod failure;
 mod guard;
@@ -42,6 +43,7 @@ pub struct Door {
 /// What all requests share.
 struct Site {
     host: Host,
+    catalogue: catalogue::Catalogue,
     clients: Arc<clients::Clients>,
     sessions: sessions::Sessions,
     turns: Semaphore,
@@ -49,8 +51,9 @@ struct Site {
 
 impl Door {
     pub fn new(host: Host) -> Arc<Self> {
-        let (clients, sessions) = Default::default();
-        let site = Arc::new(Site { host, clients, sessions, turns: Semaphore::new(CALLS_MAX) });
+        let (catalogue, clients, sessions) = Default::default();
+        let site =
+            Arc::new(Site { host, catalogue, clients, sessions, turns: Semaphore::new(CALLS_MAX) });
         Arc::new(Self { router: routes::router(), site })
     }
 

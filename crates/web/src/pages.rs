@@ -50,7 +50,7 @@ pub async fn sign_in(call: &Call) -> Answer {
             div.brand { (brand()) }
             section.card {
                 h1 { "Sign in" }
-                p { "Use a user of this cluster. You will have its rights." }
+                p { "The console has the same users and rights as the brokers." }
                 (action.form(html! {
                     (field("User", "", html! { input name="user" required autofocus autocomplete="username"; }))
                     (field("Secret", "", html! { input name="secret" type="password" required autocomplete="current-password"; }))

@@ -140,8 +140,8 @@ impl GroupAilment {
                     count(skipped, "message")
                 );
                 let remedy = format!(
-                    "{ONE_SUBSCRIPTION} Then `apogee group seek {group}` can bring back what was \
-                     skipped."
+                    "{ONE_SUBSCRIPTION} Then `apogee group seek {group} {topic} --to TIME` can \
+                     bring back what was skipped."
                 );
                 (Some(topic), finding("subscription_conflict", true, problem, remedy))
             }
@@ -203,11 +203,14 @@ impl GroupAilment {
                 (Some(topic), finding("no_consumer", false, problem, remedy))
             }
             Self::DeadLetters { recent, total } => {
-                let problem = format!(
-                    "Group {group} gave up on {} in the last hour, and has {} in all.",
-                    count(recent, "message"),
-                    count(total, "dead letter")
+                let mut problem = format!(
+                    "Group {group} gave up on {} in the last hour",
+                    count(recent, "message")
                 );
+                problem += &match total.saturating_sub(recent) {
+                    0 => ".".into(),
+                    older => format!(", and on {older} before."),
+                };
                 let remedy = format!(
                     "See them with `apogee dlq list {group}`, mend the consumer, and run \
                      `apogee dlq redrive {group}`."
@@ -222,7 +225,7 @@ impl GroupAilment {
                 );
                 let remedy = format!(
                     "Add consumers, or keep messages longer with \
-                     `apogee topic update {topic} --retention`."
+                     `apogee topic update {topic} --retention 30d`."
                 );
                 (Some(topic), finding("expiring_unread", true, problem, remedy))
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_broker::{GroupSettings, SendBack, Stored};
-use apogee_node::{Caller, Config, Outcome, Pull, Selection};
+use apogee_node::{Caller, Config, NameServer, Outcome, Pull, Selection};
 use apogee_protocol::body::{ConsumerData, Heartbeat, Subscription};
 use apogee_protocol::insight::{Finding, PageRequest};
 use apogee_protocol::{Language, OffsetId, property};
@@ -176,6 +176,36 @@ async fn low_disk_is_critical_once_sends_are_refused() {
         pass(SECOND).await;
         assert_eq!(rig.findings("low_disk").await.first().map(|it| it.is_critical), expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_is_asked_for_in_vain_is_reported_until_it_exists() {
+    let (directory, mut config) = (tempfile::tempdir().unwrap(), Config::default());
+    let name_server = NameServer::open(directory.path()).unwrap();
+    config.registration.local = Some(name_server.clone());
+    let (rig, _) = Rig::with_topic(config, &[]).await;
+    name_server.misses.note("asked-once");
+    name_server.misses.note("ordres");
+    pass(30 * SECOND).await;
+    name_server.misses.note("ordres");
+    assert!(rig.problem("no_route").await.contains("keep asking for topic ordres"));
+    rig.put_topic("ordres", 1, &[]).await.unwrap();
+    assert_eq!(rig.findings("no_route").await, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_advertised_address_is_doubted_until_a_consumer_comes() {
+    // A port that is bound and does not listen refuses connections, and stays ours.
+    let (closed, mut config) = (tokio::net::TcpSocket::new_v4().unwrap(), Config::default());
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    config.registration.address = closed.local_addr().unwrap().to_string();
+    let (rig, _) = Rig::with_topic(config, &[]).await;
+    assert_eq!(rig.findings("unreachable_address").await, []);
+    pass(MINUTE).await;
+    assert_eq!(rig.findings("unreachable_address").await.len(), 1);
+    rig.join("member", &[("t", "*")]).await;
+    pass(MINUTE).await;
+    assert_eq!(rig.findings("unreachable_address").await, []);
 }
 
 #[tokio::test(start_paused = true)]

@@ -53,7 +53,7 @@ fn group(call: &Call) -> Result<Group, Failure> {
 }
 
 pub async fn list(call: &Call) -> Answer {
-    Ok(json(&Names::select(call, call.admin().await?.groups().await?)?))
+    Ok(json(&Names::select(call, &call.admin().await?.groups().await?)?))
 }
 
 pub async fn describe(call: &Call) -> Answer {

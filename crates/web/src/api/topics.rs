@@ -30,9 +30,7 @@ fn topic(call: &Call) -> Result<Topic, Failure> {
 }
 
 pub async fn names(call: &Call) -> Result<Names, Failure> {
-    let admin = call.admin().await?;
-    let all = call.parsed("all")?.unwrap_or(false);
-    Names::select(call, if all { admin.all_topics().await? } else { admin.topics().await? })
+    Names::select(call, &call.topic_names(call.parsed("all")?.unwrap_or(false)).await?)
 }
 
 pub async fn list(call: &Call) -> Answer {
@@ -45,6 +43,7 @@ pub async fn describe(call: &Call) -> Answer {
 
 pub async fn create(call: &Call) -> Answer {
     call.admin().await?.create_topic(topic(call)?).await?;
+    call.site.catalogue.forget();
     done()
 }
 
@@ -55,5 +54,6 @@ pub async fn update(call: &Call) -> Answer {
 
 pub async fn delete(call: &Call) -> Answer {
     call.admin().await?.delete_topic(&call.name).await?;
+    call.site.catalogue.forget();
     done()
 }

@@ -13,10 +13,10 @@ use crate::view::{self, dash, empty, link, pager, table};
 
 pub async fn list(call: &Call) -> Answer {
     let admin = &call.admin().await?;
-    let topics = admin.all_topics().await?;
+    let topics = call.topic_names(true).await?;
     let groups =
         topics.iter().filter_map(|topic| Some(topic.strip_prefix(DEAD_LETTER_PREFIX)?.into()));
-    let names = Names::select(call, groups.collect())?;
+    let names = Names::select(call, &Vec::from_iter(groups))?;
     let details = names.items.iter().map(|group| async move {
         tokio::try_join!(admin.describe_group(group), admin.dead_letters(group, None, 1))
     });

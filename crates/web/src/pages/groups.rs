@@ -20,7 +20,7 @@ const ROWS_SHOWN: usize = 512;
 
 pub async fn list(call: &Call) -> Answer {
     let admin = call.admin().await?;
-    let names = Names::select(call, admin.groups().await?)?;
+    let names = Names::select(call, &admin.groups().await?)?;
     let groups = join_all(names.items.iter().map(|name| admin.describe_group(name))).await;
     let headings = ["Group", "State", "Topics", "#Members", "#Lag", "#Behind by", "#Dead letters"];
     let rows = html! { @for (name, group) in names.items.iter().zip(groups) { tr {
@@ -87,7 +87,7 @@ pub async fn show(call: &Call) -> Answer {
             }))
             (tile("Behind by", figure::waited(group.waiting_since), "the oldest waiting message"))
             (tile("Members", group.members.len(), "online"))
-            (tile("Dead letters", dead_letters(&group), format!("after {} retries", group.retries)))
+            (tile("Dead letters", dead_letters(&group), "not redriven"))
         }
         (card("Members", html! {}, members(&group)))
         (card("Lag by queue", html! {}, queues(&group)))

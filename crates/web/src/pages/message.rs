@@ -27,11 +27,11 @@ pub async fn show(call: &Call) -> Answer {
         }
         div.split {
             div.stack {
+                @if let Some(trace) = trace { (card("Journey", html! {}, timeline(trace))) }
                 @match message {
                     Some(message) => (body_card(call, message)),
                     None => section.card { (empty("The body is gone", "The message was rolled back, or has expired.")) },
                 }
-                @if let Some(trace) = trace { (card("Journey", html! {}, timeline(trace))) }
             }
             @if let Some(message) = message { (card("Details", html! {}, details(message, trace))) }
         }

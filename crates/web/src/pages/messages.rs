@@ -28,14 +28,15 @@ pub async fn search(call: &Call) -> Answer {
         Ok(results) => (StatusCode::OK, results),
         Err(failure) => (failure.status, empty("The search failed", failure.text)),
     };
-    let topics = Some(admin.topics().await?).filter(|topics| topics.len() <= SUGGESTIONS_MAX);
+    let topics =
+        Some(call.topic_names(false).await?).filter(|topics| topics.len() <= SUGGESTIONS_MAX);
     let content = html! { section.card {
         form.filters.search {
             (field("Id or key", "", html! { input type="search" name="q" value=[call.text("q")] spellcheck="false"; }))
             (field("Topic", "", html! { input name="topic" value=[topic] list="topics" placeholder="Any" spellcheck="false"; }))
             (field("Browse from", "", html! { input name="until" value=[call.text("until")] placeholder="Now, 15m, or a time in UTC"; }))
             button.primary { "Search" }
-            datalist #topics { @for topic in topics.unwrap_or_default() { option value=(topic) {} } }
+            datalist #topics { @for topic in topics.as_deref().unwrap_or_default() { option value=(topic) {} } }
         }
         (results)
     } };

@@ -26,6 +26,7 @@ pub(super) enum Ailment {
     Unreachable { address: String, cause: String },
     NoRoute { topic: String, group: Option<String> },
     LowDisk { free_bytes: u64, is_full: bool },
+    MissingReplicas { broker: String, nodes: Vec<(u16, String)>, spare_votes: Option<usize> },
     DeduplicationSpans { topic: String, brokers: Vec<String> },
 }
 
@@ -110,6 +111,21 @@ impl Ailment {
                 "Enlarge the disk, shorten the retention, or delete topics that nobody needs. \
                  Unexpired messages are never deleted to make room.",
             ),
+            Self::MissingReplicas { broker, nodes, spare_votes } => {
+                let nodes = nodes.iter().map(|(id, address)| format!("node {id} at {address}"));
+                let consequence = match spare_votes {
+                    None => "It has no majority, and takes no sends".into(),
+                    Some(0) => "One more failure stops it".into(),
+                    Some(spare) => format!("It can stand {} more", count(spare as u64, "failure")),
+                };
+                finding(
+                    "missing_replica",
+                    spare_votes.is_none(),
+                    format!("Broker {broker} cannot reach {}. {consequence}.", list(nodes)),
+                    "Start the node again, or mend the network. If it is gone for good, replace it \
+                     with `apogee cluster remove-replica` and `apogee cluster add-replica`.",
+                )
+            }
             Self::DeduplicationSpans { topic, brokers } => {
                 let problem = format!(
                     "Topic {topic} deduplicates, but is on {}. A send that is retried on another \

@@ -66,7 +66,8 @@ impl Node {
         if notes.rested.is_some_and(|rested| began < rested) {
             return Ok(self.findings());
         }
-        let mut ailments = Vec::from_iter(self.check_disk());
+        let mut ailments =
+            Vec::from_iter(self.check_disk().into_iter().chain(self.check_replicas()));
         let mut findings = Vec::new();
         if self.is_leader() {
             let subscribed = self.check_groups(&mut notes, &mut findings).await?;
@@ -150,6 +151,17 @@ impl Node {
         let needed = LOW_DISK_BYTES.max(self.store.log_bytes() / LOW_DISK_PART_OF_LOG);
         let is_full = self.inspect(|broker| broker.refuses_for_disk());
         (free_bytes < needed).then_some(Ailment::LowDisk { free_bytes, is_full })
+    }
+
+    fn check_replicas(&self) -> Option<Ailment> {
+        let members = self.replicas()?.members;
+        let voters = members.iter().filter(|member| member.votes);
+        let majority = voters.clone().count() / 2 + 1;
+        let spare_votes = voters.filter(|voter| voter.is_reachable).count().checked_sub(majority);
+        let missing = members.into_iter().filter(|member| !member.is_reachable);
+        let nodes: Vec<_> = missing.map(|member| (member.node_id, member.peer_address)).collect();
+        let broker = self.settings().broker_name.clone();
+        (!nodes.is_empty()).then_some(Ailment::MissingReplicas { broker, nodes, spare_votes })
     }
 
     /// Behind NAT a node may fail to reach an address that its clients can, so one client is proof.

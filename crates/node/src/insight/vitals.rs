@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use apogee_protocol::insight::{Sample, Vitals};
+use apogee_protocol::cluster::{GroupStatus, MemberStatus};
+use apogee_protocol::insight::{Replica, Sample, Vitals};
 
 use crate::Node;
 
@@ -26,12 +27,34 @@ impl Node {
             disk_bytes: self.store.capacity().unwrap_or(0),
             retention_millis: self.retention_millis(),
             history: history.collect(),
-            replicas: Vec::new(),
+            replicas: self.replicas().as_ref().map(replicas).unwrap_or_default(),
         }
     }
 
     /// Why clients should not be sent here now. A full disk is no reason: consumers are served.
     pub fn hindrance(&self) -> Option<&'static str> {
-        self.stopping.is_cancelled().then_some("the node is stopping")
+        if self.stopping.is_cancelled() {
+            return Some("the node is stopping");
+        }
+        self.replicas()?.leader.is_none().then_some("the replica group has no leader")
     }
+}
+
+fn replicas(group: &GroupStatus) -> Vec<Replica> {
+    let replica = |member: &MemberStatus| {
+        let role = match member {
+            _ if group.leader == Some(member.node_id) => "leader",
+            MemberStatus { votes: true, .. } => "follower",
+            MemberStatus { is_joining: true, .. } => "joining",
+            _ => "learner",
+        };
+        Replica {
+            node_id: member.node_id,
+            address: member.broker_address.as_ref().unwrap_or(&member.peer_address).clone(),
+            role: role.into(),
+            is_reachable: member.is_reachable,
+            lag_bytes: member.lag_bytes,
+        }
+    };
+    group.members.iter().map(replica).collect()
 }

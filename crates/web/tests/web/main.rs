@@ -4,6 +4,7 @@
 
 mod api;
 mod guard;
+mod replicas;
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};

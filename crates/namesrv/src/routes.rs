@@ -82,9 +82,11 @@ impl Routes {
         }
         let broker = self.brokers.entry(broker_name.into()).or_default();
         let previous = broker.replicas.get(&who.broker_id);
-        // A deposed master has an older state version than the one that took its id.
+        // A deposed master has an older state version than the one that took its id. Behind a shared
+        // address, only their connections tell them apart.
         if previous.is_some_and(|it| {
-            it.address != address && it.version.state_version > table.data_version.state_version
+            let is_other = it.address != address || it.is_elected() && it.session != who.session;
+            is_other && it.version.state_version > table.data_version.state_version
         }) {
             return Ok(());
         }
@@ -368,6 +370,28 @@ mod tests {
         register(&mut routes, "b", 0, 1, DataVersion { state_version: 5, ..Default::default() }, 0);
         register(&mut routes, "b", 0, 2, DataVersion { state_version: 4, ..Default::default() }, 0);
         assert_eq!(addresses(&routes), ["host:1"]);
+    }
+
+    #[test]
+    fn a_deposed_leader_does_not_take_a_shared_address_away() {
+        let mut routes = Routes::default();
+        let topic_config_table: BTreeMap<_, _> = [("t".to_owned(), TopicConfig::default())].into();
+        for (session, state_version) in [(1, 5), (2, 4)] {
+            let who = Registrant {
+                cluster: "c",
+                at: Address { broker_name: "b", address: "shared:1" },
+                broker_id: 0,
+                replication_address: "shared:1",
+                timeout_millis: None,
+                session: Some(session),
+            };
+            let data_version = DataVersion { state_version, ..Default::default() };
+            let table = TopicTable { data_version, topic_config_table: topic_config_table.clone() };
+            routes.register(&who, &table, 0).unwrap();
+        }
+        routes.disconnect(2, 0);
+        routes.expire(60_000);
+        assert_eq!(addresses(&routes), ["shared:1"]);
     }
 
     #[test]

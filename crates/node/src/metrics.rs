@@ -44,7 +44,7 @@ pub struct Replication {
     /// Such as `leader`, `follower`, `candidate` or `learner`.
     pub role: &'static str,
     pub term: u64,
-    /// How far each replica is behind, by node id. Only a leader knows.
+    /// How far each replica is behind, by node id.
     pub lag_bytes: Vec<(u64, u64)>,
 }
 

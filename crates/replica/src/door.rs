@@ -8,7 +8,7 @@ use apogee_store::replication::Batches;
 use openraft::Vote;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::copy::Receiver;
 use crate::entry::{Content, Entry};
@@ -83,7 +83,6 @@ fn stranger() -> io::Error {
 }
 
 impl Group {
-    /// Work for a leader goes on though its connection may end, and one piece of it at a time.
     async fn answer(&self, call: Call, body: Vec<u8>) -> io::Result<Answer> {
         let Self { shared, raft, .. } = self;
         let receiver = Receiver { shared, raft };
@@ -152,6 +151,7 @@ impl Group {
         if !starts_right || !ids.is_sorted() || !vote.is_won {
             return Err(io::Error::other("the batches do not follow each other"));
         }
+        let is_current = ids.last().copied().or(previous) >= committed;
         let entries = ids.into_iter().zip(batches.split()).map(|(id, batch)| {
             let membership = match batch.first_entry() {
                 Some(apogee_store::Entry::Roster(roster)) => Some(
@@ -171,7 +171,12 @@ impl Group {
             entries: entries.collect::<io::Result<_>>()?,
         };
         Ok(match self.raft.append_entries(request).await.map_err(io::Error::other)? {
-            AppendEntriesResponse::Success => Answer::Done,
+            AppendEntriesResponse::Success => {
+                if is_current {
+                    self.shared.contacts.lock().current = Some(Instant::now());
+                }
+                Answer::Done
+            }
             AppendEntriesResponse::HigherVote(higher) => Answer::HigherVote(higher.into()),
             AppendEntriesResponse::Conflict | AppendEntriesResponse::PartialSuccess(_) => {
                 Answer::Conflict

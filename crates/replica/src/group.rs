@@ -30,6 +30,7 @@ use crate::{
 };
 
 const ORDERS_WAITING_MAX: usize = 16;
+const CURRENT_FOR: Duration = Duration::from_secs(2);
 const RELAY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The member that is in a tenure.
@@ -77,6 +78,8 @@ pub(crate) struct Contacts {
     pub tenure: Option<Term>,
     /// Who last called as leader or got this member's vote, and when.
     pub leader: Option<(NodeId, Instant)>,
+    /// When this member last had all that its leader had committed.
+    pub current: Option<Instant>,
     /// When each member last accepted this one as its leader.
     pub answers: BTreeMap<MemberId, Instant>,
     /// The index at which the log was last found damaged.
@@ -182,6 +185,17 @@ impl Group {
 
     pub fn leader(&self) -> watch::Receiver<Option<Leader>> {
         self.leader.subscribe()
+    }
+
+    /// Whether this follower had all that was committed a moment ago.
+    pub fn is_current(&self) -> bool {
+        self.shared.contacts.lock().current.is_some_and(|time| time.elapsed() < CURRENT_FOR)
+    }
+
+    /// False for a replica that started blank, until it first has what its group has.
+    pub fn has_caught_up(&self) -> bool {
+        let was_current = self.shared.contacts.lock().current.is_some();
+        was_current || self.shared.history.lock().roster().votes(self.shared.identity.member)
     }
 
     /// Only the leader takes orders.

@@ -131,6 +131,12 @@ impl Connections {
         });
     }
 
+    /// Gives half of the room to connections of another kind.
+    pub fn split_off(&self) -> Self {
+        let half = self.room.forget_permits(self.room.available_permits() / 2);
+        Self { room: Arc::new(Semaphore::new(half)), ..self.clone() }
+    }
+
     pub fn closing(&self) -> CancellationToken {
         self.closing.clone()
     }

@@ -2,6 +2,7 @@
 //! client may keep its connection, and its route, through a failover.
 
 mod courier;
+mod routes;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -17,6 +18,7 @@ use courier::{Courier, Job};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+pub use routes::ReplicaRoutes;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
@@ -84,7 +86,13 @@ impl ReplicaSession {
             {
                 local.lock().request(request)
             }
-            PULL | LITE_PULL if !brings_offset(&request) => self.pull_here_first(request),
+            // A member that gets no log would say "nothing new" for ever.
+            PULL | LITE_PULL
+                if !brings_offset(&request)
+                    && node.replica_group().is_some_and(|group| group.is_current()) =>
+            {
+                self.pull_here_first(request)
+            }
             _ => pass_on(&self.shared, &self.jobs, request),
         }
     }

@@ -152,7 +152,10 @@ impl PeerPort {
         let (closing, complaints) = (connections.closing(), LogLimit::default());
         let this = Arc::new(Self { door, node: OnceLock::new(), closing, complaints });
         let served = this.clone();
-        connections.serve_streams(port, move |stream, ends| served.clone().serve(stream, ends));
+        // A follower needs a second socket for each client, and clients must not keep peers out.
+        connections
+            .split_off()
+            .serve_streams(port, move |stream, ends| served.clone().serve(stream, ends));
         Ok(Some(this))
     }
 

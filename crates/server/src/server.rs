@@ -10,7 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::builder::split_advertised;
 use crate::listen::{Connections, Ends, Opener, Port};
-use crate::relay::ReplicaSession;
+use crate::relay::{ReplicaRoutes, ReplicaSession};
 use crate::replication::PeerPort;
 use crate::tls::Tls;
 use crate::{Builder, Error, Role, guard};
@@ -140,8 +140,14 @@ impl Server {
             door.clone().serve(stream, arrival(ends))
         });
         if let Some((port, name_server)) = namesrv_port.zip(name_server) {
-            connections.serve(port, move |ends, _| {
-                guard::name_server_session(host.clone(), name_server.clone(), arrival(ends))
+            connections.serve(port, move |ends, connection| ReplicaRoutes {
+                node: host.node.clone(),
+                connection,
+                session: guard::name_server_session(
+                    host.clone(),
+                    name_server.clone(),
+                    arrival(ends),
+                ),
             });
         }
 

@@ -39,6 +39,7 @@ impl Node {
     pub async fn pull(&self, caller: &Caller, mut pull: Pull<'_>) -> Result<Pulled, Error> {
         let deadline = Instant::now() + pull.hold.min(self.settings().hold_max);
         let (first_offset, mut was_held) = (pull.offset, false);
+        let mut may_be_deposed = self.config.replica.is_some();
         loop {
             let (mut plan, filter, wait, deliveries) =
                 self.with_core_in_any_role(|core, now| {
@@ -75,6 +76,14 @@ impl Node {
                         deliveries,
                     ))
                 })?;
+            // A leader that does not know of its successor yet would send the consumer back. So it
+            // first commits an entry that changes nothing.
+            if plan.status == PullStatus::TooLarge && std::mem::take(&mut may_be_deposed) {
+                if let Ok(proof) = self.decide(|broker, _| Ok(broker.expire(Default::default()))) {
+                    let _ = proof.await;
+                }
+                continue;
+            }
             if let Some(wait) = wait {
                 wait.until(deadline).await;
                 was_held = true;

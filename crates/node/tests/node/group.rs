@@ -86,8 +86,13 @@ async fn a_leader_that_is_cut_off_acknowledges_nothing_and_forgets_what_it_decid
     old.send("t", 0, "before", &[]).await.unwrap();
     fleet.isolate(id_of(&old));
     let padded = format!("lost {}", "x".repeat(5000));
-    let lost = tokio::join!(old.send("t", 0, &padded, &[]), old.put_topic("ghost", 1, &[]));
-    assert!(matches!(lost, (Err(Error::Deposed), Err(Error::Deposed))), "{lost:?}");
+    let (sent, created, pulled) = tokio::join!(
+        old.send("t", 0, &padded, &[]),
+        old.put_topic("ghost", 1, &[]),
+        old.pull("t", 0, 2, "*", 0)
+    );
+    assert!(matches!((sent, created), (Err(Error::Deposed), Err(Error::Deposed))));
+    assert_eq!(pulled.unwrap().plan.status, PullStatus::NothingNew);
     assert_eq!(fleet.leader().await.send("t", 0, "after", &[]).await.unwrap().offset, 1);
 
     assert!(matches!(old.send("t", 0, "refused", &[]).await, Err(Error::NotLeader)));

@@ -82,7 +82,7 @@ def serve(
     name: str, program: Path, flush: str, data: Path, *, proxy: bool = False
 ) -> Iterator[Broker]:
     """Both brokers' `serve` commands take the same flags and print the same words when ready."""
-    port = _free_ports(9)
+    port = free_ports(9)
     command = [str(program), "serve", "--data", str(data), "--flush", flush]
     command += ["--namesrv-port", str(port), "--broker-port", str(port + 4)]
     if name == APOGEE or proxy:
@@ -123,7 +123,7 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-def _free_ports(count: int) -> int:
+def free_ports(count: int) -> int:
     """The first of a run of ports, below those that the kernel gives to outgoing connections."""
     for first in random.sample(range(20000, 32000), 100):
         if _are_free(range(first, first + count)):

@@ -53,6 +53,8 @@ def cold(rig: Rig) -> Iterator[Row]:
     with rig.store_node() as node:
         node.settle()
         rig.evict_store()
+        # The first sends after an eviction wait for memory that a hypervisor has taken back.
+        rig.ordinary_sends(node)
         calm = rig.ordinary_sends(node)
         read_before = usage.disk_read_megabytes(node)
         replay = f"pull --topic backlog --consumers 1 --duration {rig.seconds(10)}s"

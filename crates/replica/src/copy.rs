@@ -26,7 +26,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 pub async fn send(link: &mut Link, vote: Ballot) -> io::Result<Ballot> {
     let (shared, node) = (link.shared.clone(), node_of(link.target));
     // Nothing is logged for a replica that is simply not there.
-    if !shared.survey.status_of(node).is_some_and(|status| status.member == Some(link.target)) {
+    if shared.survey.status_of(node).is_none_or(|status| status.member != Some(link.target)) {
         return Err(io::ErrorKind::NotConnected.into());
     }
     match send_until_current(&shared, link, vote).await {

@@ -157,7 +157,9 @@ impl Group {
             Arc::new(Self { shared, raft, door, leader: watch::Sender::new(None), errands });
         let _ = group.door.group.set(Arc::downgrade(&group));
         group.spawn(lookout::run(group.clone()));
-        group.spawn(lookout::keep_syncing(group.clone()));
+        if !group.shared.config.waits_for_disk {
+ group.spawn(lookout::keep_syncing(group.clone()));
+ }
         group.shared.tasks.spawn(steward::run(group.clone(), inbox));
         Ok(group)
     }

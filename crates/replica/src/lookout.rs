@@ -47,8 +47,9 @@ pub async fn run(group: Arc<Group>) {
     }
 }
 
+/// For asynchronous flush.
 pub async fn keep_syncing(group: Arc<Group>) {
-    while !group.shared.config.waits_for_disk {
+    loop {
         sleep(ASYNC_SYNC_INTERVAL).await;
         if let Err(error) = group.shared.sync().await {
             return group.shared.machine.failed(error);

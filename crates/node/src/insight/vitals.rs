@@ -36,6 +36,9 @@ impl Node {
         if self.stopping.is_cancelled() {
             return Some("the node is stopping");
         }
+        if !self.replica_group()?.has_caught_up() {
+            return Some("this replica has yet to catch up");
+        }
         self.replicas()?.leader.is_none().then_some("the replica group has no leader")
     }
 }

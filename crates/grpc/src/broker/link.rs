@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -36,7 +37,8 @@ type Watched = (String, String, i32, bool);
 pub struct Link {
     node: Arc<Node>,
     broker: String,
-    address: String,
+    /// `None` if it goes through this node's own port, which follows the leader.
+    address: Option<String>,
     language: Language,
     connection: Connection,
     dial_error: Arc<OnceLock<io::Error>>,
@@ -46,12 +48,15 @@ pub struct Link {
 impl Link {
     /// Starts to connect. Requests wait in order until that has succeeded.
     pub fn open(client: &Client, site: &Site) -> Arc<Self> {
-        let (node, address) = (client.node().clone(), site.address.clone());
+        let node = client.node().clone();
+        let own = own_address(&node, &site.name);
+        let routed = own.is_none().then(|| site.address.clone());
+        let address = own.unwrap_or_else(|| site.address.clone());
         let (connection, dial_error) = (Connection::new(), Arc::new(OnceLock::new()));
         let link = Arc::new(Self {
             node: node.clone(),
             broker: site.name.clone(),
-            address: address.clone(),
+            address: routed,
             language: client.caller.language,
             connection: connection.clone(),
             dial_error: dial_error.clone(),
@@ -75,7 +80,8 @@ impl Link {
     }
 
     pub fn leads_to(&self, site: &Site) -> bool {
-        self.address == site.address && self.connection.is_open()
+        self.address.as_ref().is_none_or(|address| *address == site.address)
+            && self.connection.is_open()
     }
 
     /// The request is queued at once, so requests leave in the order of the calls.
@@ -151,6 +157,24 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         self.connection.close();
+    }
+}
+
+/// This node's classic port, if it is a replica of `broker`. That port holds requests through an
+/// election, and tells each new leader of the client. A route would go on naming the dead one.
+fn own_address(node: &Node, broker: &str) -> Option<String> {
+    if broker != node.settings().broker_name {
+        return None;
+    }
+    let group = node.replicas()?;
+    let own = group.members.iter().find(|member| member.node_id == group.node_id)?;
+    let address = own.broker_address.as_ref()?;
+    match address.parse::<SocketAddr>() {
+        Ok(bound) if bound.ip().is_unspecified() => {
+            let (host, _) = own.peer_address.rsplit_once(':')?;
+            Some(format!("{host}:{}", bound.port()))
+        }
+        _ => Some(address.clone()),
     }
 }
 

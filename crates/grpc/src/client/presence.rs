@@ -114,6 +114,10 @@ impl Client {
             }
         });
         let _ = timeout(ANNOUNCE_TIMEOUT, join_all(beats)).await;
+        if self.node().is_leader() {
+            // A link from its time as a follower would list the client twice.
+            self.links.lock().remove(&self.node().settings().broker_name);
+        }
     }
 
     /// The group as the brokers of the first of `topics` know it, or else as this node's does.

@@ -39,10 +39,14 @@ struct Consumer {
 
 impl Client {
     pub async fn set_publishing(&self, topics: &[&str]) {
-        self.presence
-            .lock()
-            .published
-            .extend(topics.iter().take(TOPICS_MAX).map(|topic| (*topic).into()));
+        {
+            let published = &mut self.presence.lock().published;
+            for topic in topics {
+                if published.len() < TOPICS_MAX {
+                    published.insert((*topic).to_owned());
+                }
+            }
+        }
         self.announce().await;
     }
 

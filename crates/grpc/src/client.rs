@@ -42,7 +42,7 @@ pub struct Client {
     pub caller: Arc<Caller>,
     /// Cancelled when the client has left, or the node stops.
     pub gone: CancellationToken,
-    this: Weak<Self>,
+    pub this: Weak<Self>,
     id: String,
     key: String,
     expiry: Mutex<Instant>,

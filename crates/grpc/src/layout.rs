@@ -59,11 +59,13 @@ impl Client {
             }
             None => None,
         };
-        let fresh = Box::pin(self.fresh_layout(topic));
-        match last {
-            Some(last) => timeout(REFRESH_TIMEOUT, fresh).await.unwrap_or(Ok(last)),
-            None => fresh.await,
-        }
+        let Some((last, this)) = last.zip(self.this.upgrade()) else {
+            return Box::pin(self.fresh_layout(topic)).await;
+        };
+        // It outlives the wait, or a broker that hangs would keep the layout stale for ever.
+        let topic = topic.to_owned();
+        let refresh = tokio::spawn(async move { this.fresh_layout(&topic).await });
+        timeout(REFRESH_TIMEOUT, refresh).await.ok().and_then(|done| done.ok()).unwrap_or(Ok(last))
     }
 
     pub async fn fresh_layout(&self, topic: &str) -> Result<Arc<Layout>> {

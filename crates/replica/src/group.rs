@@ -158,8 +158,8 @@ impl Group {
         let _ = group.door.group.set(Arc::downgrade(&group));
         group.spawn(lookout::run(group.clone()));
         if !group.shared.config.waits_for_disk {
- group.spawn(lookout::keep_syncing(group.clone()));
- }
+            group.spawn(lookout::keep_syncing(group.clone()));
+        }
         group.shared.tasks.spawn(steward::run(group.clone(), inbox));
         Ok(group)
     }

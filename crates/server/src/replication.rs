@@ -18,6 +18,8 @@ use crate::{Builder, Error, Role};
 
 const SECRET_BYTES_MIN: usize = 16;
 
+type Peers = BTreeMap<NodeId, String>;
+
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
     node_id: Option<NodeId>,
@@ -56,9 +58,7 @@ impl Builder {
     }
 
     /// This node's id and all peers, if it is a replica.
-    pub(crate) fn check_replication(
-        &self,
-    ) -> Result<Option<(NodeId, BTreeMap<NodeId, String>)>, Error> {
+    pub(crate) fn check_replication(&self) -> Result<Option<(NodeId, Peers)>, Error> {
         let refuse = |message: &str| Err(Error::settings(message));
         let Settings { node_id, peers, secret } = &self.replication;
         let (peers, shared) = (parse_peers(peers)?, &self.node.registration.shared_address);
@@ -96,7 +96,7 @@ pub(crate) fn port_of(address: &str) -> Option<u16> {
     split_address(address)?.1
 }
 
-fn parse_peers(text: &str) -> Result<BTreeMap<NodeId, String>, Error> {
+fn parse_peers(text: &str) -> Result<Peers, Error> {
     let mut peers = BTreeMap::new();
     for entry in text.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
         let parsed = entry.split_once('=').and_then(|(id, address)| {

@@ -100,11 +100,12 @@ async fn send_charges(client: Client, history: Arc<History>) {
         let body = format!("{} rust-{number}", if commits { "commit" } else { "rollback" });
         if let Ok(transaction) = producer.prepare(Message::new("charges", body.clone())).await {
             history.note("rust", Event::Prepared(body));
-            let _ = match (number % 3, commits) {
-                (0, _) => Ok(drop(transaction)),
-                (_, true) => transaction.commit().await.map(drop),
-                (_, false) => transaction.rollback().await.map(drop),
-            };
+            // Every third is left to the checker.
+            match (number % 3, commits) {
+                (0, _) => drop(transaction),
+                (_, true) => drop(transaction.commit().await),
+                (_, false) => drop(transaction.rollback().await),
+            }
         }
         sleep(4 * PAUSE).await;
     }

@@ -54,7 +54,9 @@ pub fn open(call: Call, body: Incoming) -> Response {
                 _ => tonic::Status::internal(failure.to_string()),
             };
             let refusal = TelemetryCommand { status: Some(failure.into()), ..Default::default() };
-            let _ = outbox.try_send(Ok(refusal)).and_then(|()| outbox.try_send(Err(end)));
+            if outbox.try_send(Ok(refusal)).is_ok() {
+                let _ = outbox.try_send(Err(end));
+            }
         }
     });
     respond(stream::poll_fn(move |context| commands.poll_recv(context)))

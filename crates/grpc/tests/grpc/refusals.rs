@@ -10,6 +10,8 @@ fn one(message: Message) -> SendRequest {
     SendRequest { messages: vec![message] }
 }
 
+type Flaw<'a, T> = &'a dyn Fn(&mut T);
+
 #[tokio::test]
 async fn a_bad_message_gets_its_status_and_is_not_stored() {
     let rig = Rig::start(|builder| builder.max_message_size(1000)).await;
@@ -20,7 +22,7 @@ async fn a_bad_message_gets_its_status_and_is_not_stored() {
         std::io::Write::write_all(&mut encoder, &[0; 100_000]).unwrap();
         encoder.finish().unwrap()
     };
-    let cases: [(Code, &dyn Fn(&mut Message)); _] = [
+    let cases: [(Code, Flaw<Message>); _] = [
         (Code::IllegalTopic, &|it| it.topic.name = "a.b".into()),
         (Code::IllegalTopic, &|it| it.topic.name = "t".repeat(128)),
         (Code::IllegalTopic, &|it| it.topic.name = "SCHEDULE_TOPIC_XXXX".into()),
@@ -131,7 +133,7 @@ async fn a_bad_receive_gets_its_status() {
     let sdk = rig.sdk().await;
     rig.put_topic("t", 1, "").await;
     rig.put_group(fifo_group()).await;
-    let cases: [(Code, &dyn Fn(&mut ReceiveRequest)); _] = [
+    let cases: [(Code, Flaw<ReceiveRequest>); _] = [
         (Code::MessageNotFound, &|it| it.batch_size = i32::MAX),
         (Code::MessageNotFound, &|it| {
             it.polling_time = Some(Time { seconds: i64::MIN, nanos: -1 })

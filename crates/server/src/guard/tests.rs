@@ -95,7 +95,8 @@ async fn every_code_that_is_served_has_a_row() {
     let server = Server::builder(directory.path()).free_ports().start().await.unwrap();
     let on_broker = |code| table::broker(code).is_some() || users::serves(code);
     let on_name_server = |code| table::name_server(code).is_some();
-    let doors: [(_, fn(i32) -> bool); 2] =
+    type Test = fn(i32) -> bool;
+    let doors: [(_, Test); 2] =
         [(server.broker_address(), on_broker), (server.namesrv_address(), on_name_server)];
     for (address, has_row) in doors {
         let connection = connect(address).await;

@@ -244,6 +244,12 @@ impl Admin {
         }
         let (wire, attributes) = (self.wire_topic(&topic.name)?, topic.attribute_changes()?);
         let route = self.route(&topic.name).await?;
+        if let Some(cluster) = &topic.cluster
+            && !route.broker_datas.iter().any(|broker| broker.cluster == *cluster)
+        {
+            let text = format!("the topic {} is on no broker of cluster {cluster:?}", topic.name);
+            return Err(Error::new(ErrorKind::NotFound, text));
+        }
         for data in &route.queue_datas {
             let mut brokers = route.broker_datas.iter();
             let cluster =

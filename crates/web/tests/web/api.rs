@@ -101,6 +101,7 @@ async fn bad_input_is_named() {
         ("PUT /api/v1/topics/a.b", "", 400, "illegal"),
         ("PUT /api/v1/topics/t", r#"{"queue": 1}"#, 400, "unknown field `queue`"),
         ("PUT /api/v1/topics/t", r#"{"attributes": {"retention": "soon"}}"#, 400, "soon"),
+        ("PATCH /api/v1/topics/t", r#"{"cluster": "other"}"#, 404, "no broker of cluster"),
         ("POST /api/v1/topics/t/messages", "", 400, "body"),
         ("POST /api/v1/topics/t/messages?tga=a", "b", 400, "tga"),
         ("POST /api/v1/topics/t/messages?delay=long", "b", 400, "delay is"),

@@ -100,6 +100,15 @@ impl Admin {
         let group = &self.open()?.registry.group_name(&plan.group)?;
         let topic = &self.wire_topic(&plan.topic)?;
         let reports = self.group_reports(&plan.group).await?;
+        let has_group = |broker: &str| reports.iter().any(|(name, _)| name == broker);
+        if let Some(Move { broker, .. }) = plan.moves.iter().find(|it| !has_group(&it.broker)) {
+            let text = format!(
+                "nothing was moved: {broker} has no master, or lacks the group {}; create the \
+                 group, or seek on one broker at a time",
+                plan.group
+            );
+            return Err(Error::new(ErrorKind::Refused, text));
+        }
         for (broker, report) in &reports {
             let moves = plan.moves.iter().filter(|it| it.broker == *broker);
             if moves.clone().next().is_none() {

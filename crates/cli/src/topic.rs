@@ -23,7 +23,12 @@ pub enum Command {
         topic: String,
     },
     /// Create a topic on every broker, or change it if it exists.
-    Create(Settings),
+    Create {
+        #[command(flatten)]
+        settings: Settings,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Change a topic where it is. What is not named stays as it is.
     Update {
         #[command(flatten)]
@@ -80,6 +85,18 @@ impl Settings {
         topic = self.dedup_entries.into_iter().fold(topic, Topic::dedup_entries);
         self.attribute.iter().fold(topic, |topic, (name, value)| topic.attribute(name, value))
     }
+
+    fn ask_before_stranding(
+        &self,
+        current: &TopicDescription,
+        consent: &Consent,
+    ) -> anyhow::Result<()> {
+        let cut = current.queues.iter().filter(|it| self.queues.is_some_and(|n| it.queue >= n));
+        match cut.map(|queue| queue.end - queue.first).sum::<u64>() {
+            0 => Ok(()),
+            stranded => consent.ask(&format!("put {stranded} messages out of consumers' reach")),
+        }
+    }
 }
 
 pub fn run(globals: &Globals, command: &Command) -> anyhow::Result<()> {
@@ -89,19 +106,18 @@ pub fn run(globals: &Globals, command: &Command) -> anyhow::Result<()> {
             Ok(topics.iter().try_for_each(|name| output.print(name, || json!({ "name": name })))?)
         }
         Command::Describe { topic } => describe(admin, output, topic).await,
-        Command::Create(settings) => {
+        Command::Create { settings, consent } => {
+            // It may be new, and the right to create it gives none to look at it.
+            if let Ok(current) = admin.describe_topic(&settings.topic).await {
+                settings.ask_before_stranding(&current, consent)?;
+            }
             let (name, brokers) = (&settings.topic, admin.create_topic(settings.topic()).await?);
             let text = format!("{name} is on {}", brokers.join(", "));
             Ok(output.print(text, || json!({ "topic": name, "brokers": brokers }))?)
         }
         Command::Update { settings, unset, consent } => {
             let current = admin.describe_topic(&settings.topic).await?;
-            let cut =
-                current.queues.iter().filter(|it| settings.queues.is_some_and(|n| it.queue >= n));
-            let stranded: u64 = cut.map(|queue| queue.end - queue.first).sum();
-            if stranded > 0 {
-                consent.ask(&format!("put {stranded} messages out of consumers' reach"))?;
-            }
+            settings.ask_before_stranding(&current, consent)?;
             admin
                 .update_topic(unset.iter().fold(settings.topic(), Topic::without_attribute))
                 .await?;

@@ -46,8 +46,9 @@ impl Call {
     }
 
     pub async fn read_body(&mut self, body: Body) -> Result<(), Failure> {
-        // Whoever has yet to sign in gets room for no more than that.
-        let limit = if self.name.is_empty() { 16 << 10 } else { BODY_BYTES_MAX };
+        // Only a write to something named needs more, and none of those is open to strangers.
+        let is_small = self.name.is_empty() || self.parts.method.is_safe();
+        let limit = if is_small { 16 << 10 } else { BODY_BYTES_MAX };
         let read = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, limit)).await;
         let too_slow = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly");
         self.body = read.map_err(too_slow)?.map_err(|_| {

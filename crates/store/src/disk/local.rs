@@ -1,7 +1,7 @@
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -35,8 +35,11 @@ pub fn lock_directory(directory: &Path) -> Result<fs::File, StoreError> {
 impl LocalDisk {
     pub fn open(root: &Path) -> Result<Self, StoreError> {
         let disk = Self { root: root.to_owned(), _lock: lock_directory(root)? };
+        // The log and its checkpoints hold the users' secrets.
+        let mut private = fs::DirBuilder::new();
+        private.recursive(true).mode(0o700);
         for folder in Folder::ALL {
-            fs::create_dir_all(disk.folder(folder)).map_err(io_error(root))?;
+            private.create(disk.folder(folder)).map_err(io_error(root))?;
         }
         sync_directory(root).map_err(io_error(root))?;
         Ok(disk)

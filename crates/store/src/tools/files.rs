@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use crate::StoreError;
@@ -16,10 +17,10 @@ pub fn sync_folder(path: &Path) -> Result<(), StoreError> {
     fs::File::open(path).and_then(|folder| folder.sync_all()).map_err(io_error(path))
 }
 
-/// Also creates and syncs the folders that lead to it.
+/// Also creates and syncs the folders that lead to it. They are private, since a log holds secrets.
 pub fn create_folder(path: &Path) -> Result<(), StoreError> {
     let path = std::path::absolute(path).map_err(io_error(path))?;
     let created = path.ancestors().take_while(|folder| !folder.exists()).count();
-    fs::create_dir_all(&path).map_err(io_error(&path))?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(io_error(&path))?;
     path.ancestors().skip(1).take(created).try_for_each(sync_folder)
 }

@@ -35,6 +35,11 @@ impl Broker {
     /// Forgets the topic's messages, timers, transactions and offsets. A missing topic is no error.
     pub fn delete_topic(&mut self, topic: &str) -> Result<(), Refusal> {
         name::check_topic(topic)?;
+        if topic == name::TEMPLATE_TOPIC && self.settings.auto_create_topics {
+            let cause =
+                format!("a first send needs {topic}; switch off auto-creation to delete it");
+            return Err(Refusal::Invalid(cause));
+        }
         if let Some((id, _)) = self.state.topic(topic) {
             self.log(Change::TopicDeleted { id });
             self.announce(Event::TopicDeleted(id, topic.into()));

@@ -86,15 +86,22 @@ impl Settings {
         self.attribute.iter().fold(topic, |topic, (name, value)| topic.attribute(name, value))
     }
 
-    fn ask_before_stranding(
+    fn ask_before_losing(
         &self,
         current: &TopicDescription,
         consent: &Consent,
     ) -> anyhow::Result<()> {
         let cut = current.queues.iter().filter(|it| self.queues.is_some_and(|n| it.queue >= n));
-        match cut.map(|queue| queue.end - queue.first).sum::<u64>() {
-            0 => Ok(()),
-            stranded => consent.ask(&format!("put {stranded} messages out of consumers' reach")),
+        let stranded: u64 = cut.map(|queue| queue.end - queue.first).sum();
+        if stranded > 0 {
+            consent.ask(&format!("put {stranded} messages out of consumers' reach"))?;
+        }
+        match self.retention.filter(|_| current.messages > 0).map(humantime::format_duration) {
+            Some(age) => consent.ask(&format!(
+                "expire any of the topic's {} messages that is older than {age}",
+                current.messages
+            )),
+            None => Ok(()),
         }
     }
 }
@@ -109,7 +116,7 @@ pub fn run(globals: &Globals, command: &Command) -> anyhow::Result<()> {
         Command::Create { settings, consent } => {
             // It may be new, and the right to create it gives none to look at it.
             if let Ok(current) = admin.describe_topic(&settings.topic).await {
-                settings.ask_before_stranding(&current, consent)?;
+                settings.ask_before_losing(&current, consent)?;
             }
             let (name, brokers) = (&settings.topic, admin.create_topic(settings.topic()).await?);
             let text = format!("{name} is on {}", brokers.join(", "));
@@ -117,7 +124,7 @@ pub fn run(globals: &Globals, command: &Command) -> anyhow::Result<()> {
         }
         Command::Update { settings, unset, consent } => {
             let current = admin.describe_topic(&settings.topic).await?;
-            settings.ask_before_stranding(&current, consent)?;
+            settings.ask_before_losing(&current, consent)?;
             admin
                 .update_topic(unset.iter().fold(settings.topic(), Topic::without_attribute))
                 .await?;

@@ -1,4 +1,4 @@
-//! Managing users and their rights, on Apogee and on Apache RocketMQ 5.3 or later.
+//! Managing users and their rights, with the requests of RocketMQ 5's `mqadmin`.
 //!
 //! ```no_run
 //! # use apogee_client::users::{Rule, UserSettings};

@@ -17,7 +17,11 @@ use crate::wires::{Wires, balance};
 
 pub const NODES: [usize; 3] = [1, 2, 3];
 pub const PATIENCE: Duration = Duration::from_secs(120);
-const BINARY: &str = env!("CARGO_BIN_EXE_apogee");
+
+fn apogee() -> tokio::process::Command {
+    let binary = std::env::var_os("APOGEE_BIN");
+    tokio::process::Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_apogee").into()))
+}
 
 pub struct Machines {
     pub directory: PathBuf,
@@ -104,7 +108,7 @@ impl Machines {
             .create(true)
             .append(true)
             .open(self.directory.join(format!("{node}.log")));
-        let mut command = tokio::process::Command::new(BINARY);
+        let mut command = apogee();
         command
             .args(&self.flags[node - 1])
             .arg("--data")
@@ -132,7 +136,7 @@ impl Machines {
 
     /// Runs a command of the CLI. Returns its output, or what it said of its failure.
     pub async fn command(&self, arguments: &str) -> Result<String, String> {
-        let mut command = tokio::process::Command::new(BINARY);
+        let mut command = apogee();
         let output = command
             .args(["-n", &self.name_servers()])
             .args(arguments.split(' '))

@@ -23,6 +23,8 @@ fn what_cannot_be_undone_needs_consent() {
     assert_eq!(node.json("topic describe t")["attributes"].to_string(), r#"{"retention":"7days"}"#);
     node.pipe("produce t", b"a\nb\nc\nd");
     assert!(node.complaint("topic update t --queues 1").contains("out of consumers' reach"));
+    assert!(node.complaint("topic update t --retention 1s").contains("older than 1s"));
+    assert!(node.complaint("topic delete TBW102 --yes").contains("auto-creation"));
     assert!(node.complaint("topic delete t").contains("its 4 messages; add --yes"));
     assert_eq!(node.run("topic list"), "t\n");
     node.run("topic delete t --yes");

@@ -183,3 +183,29 @@ async fn sends_and_receives_go_on_without_a_stopped_broker() {
     request.queue.broker.name = "broker-b".into();
     assert_eq!(sdk.receive(request).await.len(), 10);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn any_replica_is_an_endpoint_before_and_after_a_change_of_leader() {
+    let ports = [1, 2, 3].map(|id| (id, std::net::TcpListener::bind("127.0.0.1:0").unwrap()));
+    let peers = &ports.map(|(id, port)| format!("{id}={}", port.local_addr().unwrap())).join(",");
+    let start = async |id| {
+        let rig = Rig::start(|builder| builder.node_id(id).peers(peers)).await;
+        rig.server.ready().await;
+        rig
+    };
+    let (founder, second, third) = join!(start(1), start(2), start(3));
+    founder.put_topic("t", 1, "").await;
+    let sdks = [second.sdk().await, third.sdk().await];
+    let pass_through = async |round: &str| {
+        for (number, (sender, receiver)) in sdks.iter().zip(sdks.iter().rev()).enumerate() {
+            let body = format!("{round}-{number}");
+            sender.send(message("t", &body)).await;
+            let received = receiver.receive(waiting("t")).await;
+            assert_eq!(bodies(&received), [&body]);
+            assert_eq!(sender.acknowledge(&received[0]).await, Code::Ok);
+        }
+    };
+    pass_through("before").await;
+    founder.server.stop().await.unwrap();
+    pass_through("after").await;
+}

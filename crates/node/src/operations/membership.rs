@@ -18,6 +18,7 @@ const PRODUCER_GROUP_BYTES_MAX: usize = 255;
 
 #[derive(Default)]
 pub struct Clients {
+    complaints: crate::access::LogLimit,
     pub producers: Members<Arc<Caller>>,
     pub consumers: Members<Arc<Caller>>,
 }
@@ -42,6 +43,12 @@ impl Node {
             match joined.inspect(|_| self.note_subscriptions(caller, consumer)) {
                 Ok(true) => self.tell_members(&consumer.group_name),
                 Ok(false) => {}
+                Err(_)
+                    if !self
+                        .clients
+                        .lock()
+                        .complaints
+                        .admits((caller.session, &consumer.group_name)) => {}
                 Err(error) => {
                     tracing::warn!(client = ?heartbeat.client_id, %error, "a consumer cannot join its group")
                 }

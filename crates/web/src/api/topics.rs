@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use apogee_client::admin::Topic;
+use axum::http::StatusCode;
 use serde::Deserialize;
 
 use super::{Names, done, json};
@@ -19,8 +20,16 @@ struct Settings {
     attributes: BTreeMap<String, Option<String>>,
 }
 
-fn topic(call: &Call) -> Result<Topic, Failure> {
+async fn topic(call: &Call) -> Result<Topic, Failure> {
     let Settings { queues, cluster, attributes } = call.json()?;
+    // It may be new, and the right to create it gives none to look at it.
+    if let Some(count) = queues
+        && let Ok(current) = call.admin().await?.describe_topic(&call.name).await
+        && current.queues.iter().any(|it| it.queue >= count && it.first < it.end)
+    {
+        let cause = "the topic exists, and fewer queues would put messages out of consumers' reach";
+        return Err(Failure::new(StatusCode::CONFLICT, cause));
+    }
     let topic = queues.into_iter().fold(Topic::new(&call.name), Topic::queues);
     let topic = cluster.into_iter().fold(topic, Topic::cluster);
     Ok(attributes.into_iter().fold(topic, |topic, (name, value)| match value {
@@ -42,13 +51,13 @@ pub async fn describe(call: &Call) -> Answer {
 }
 
 pub async fn create(call: &Call) -> Answer {
-    call.admin().await?.create_topic(topic(call)?).await?;
+    call.admin().await?.create_topic(topic(call).await?).await?;
     call.site.catalogue.forget();
     done()
 }
 
 pub async fn update(call: &Call) -> Answer {
-    call.admin().await?.update_topic(topic(call)?).await?;
+    call.admin().await?.update_topic(topic(call).await?).await?;
     done()
 }
 

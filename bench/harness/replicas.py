@@ -15,9 +15,9 @@ from pathlib import Path
 from statistics import median
 
 from binary import ROOT, find_or_build
-from broker import BenchError, Broker, free_ports
+from broker import APACHE, APOGEE, BenchError, Broker, free_ports
 from load import LOADS, Generator, Sample, level_machine
-from table import APACHE, APOGEE, markdown
+from table import markdown
 
 NODES = (1, 2, 3)
 PORTS_PER_NODE = 6
@@ -72,7 +72,8 @@ def _apogee_flags(first_port: int, node: int) -> list[str]:
 def _apache_flags(first_port: int, node: int) -> list[str]:
     """Like a majority of three: the master waits for one of its two replicas."""
     if node == 1:
-        return "--set brokerRole=SYNC_MASTER --set totalReplicas=3 --set inSyncReplicas=2".split()
+        settings = ["brokerRole=SYNC_MASTER", "totalReplicas=3", "inSyncReplicas=2"]
+        return [word for setting in settings for word in ("--set", setting)]
     role = f"--role broker --namesrv 127.0.0.1:{first_port + PORTS_PER_NODE}"
     return f"{role} --set brokerRole=SLAVE --set brokerId={node}".split()
 
@@ -110,7 +111,8 @@ def _compare(binary: Path, flush: str, data: Path) -> Iterator[list[str]]:
     with ExitStack() as stack:
         for name, program in ((APACHE, ROOT / "interop/apache"), (APOGEE, binary)):
             group = stack.enter_context(_serve(name, program, flush, data / name))
-            brokers.append(broker := Broker(name, group.name_server(1), group.keeper.pid, 0))
+            broker = Broker(name, group.name_server(1), "", group.keeper.pid, 0)
+            brokers.append(broker)
             time.sleep(6 if name == APACHE else 1)
             for load in SENDS:
                 seconds = APACHE_WARM_SECONDS / len(SENDS) if name == APACHE else 1

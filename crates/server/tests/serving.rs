@@ -89,7 +89,7 @@ async fn bad_requests_get_their_code_and_their_cause() {
         (send("SCHEDULE_TOPIC_XXXX", 1), response::NO_PERMISSION, "reserved"),
         (Command::new(request::PULL), response::SYSTEM_ERROR, "`group` is missing"),
         (Command::new(request::HEARTBEAT).with_body("{"), response::SYSTEM_ERROR, "invalid JSON"),
-        (Command::new(25), response::NOT_SUPPORTED, "25"),
+        (Command::new(8888), response::NOT_SUPPORTED, "8888"),
     ] {
         let reply = call(server.broker_address(), request).await;
         assert!(reply.code == code && reply.remark.contains(cause), "{reply:?}");

@@ -95,9 +95,9 @@ fn census(disk: &dyn Disk) -> Census {
 fn it_holds_every_kind_of_batch_and_entry() {
     let disk = ReadOnlyDisk::open(&directory()).unwrap();
     assert_sound(&disk);
-    // A cancellation, three placements, four origins, eleven changes and nine changes to a group.
+    // A cancellation, a roster, three placements, four origins, fourteen changes and ten to a group.
     let kinds = census(&disk).kinds;
-    assert_eq!(kinds.len(), 1 + 3 + 4 + 11 + 9, "{kinds:?}");
+    assert_eq!(kinds.len(), 2 + 3 + 4 + 14 + 10, "{kinds:?}");
     let segments = names(&disk, Folder::Log);
     let log: Vec<_> = segments.iter().flat_map(|name| read(&disk, Folder::Log, name)).collect();
     let headers = log.windows(27).filter(|header| header.starts_with(b"\xA9BAT"));
@@ -107,16 +107,43 @@ fn it_holds_every_kind_of_batch_and_entry() {
 #[tokio::test(start_paused = true)]
 async fn its_checkpoint_and_its_log_each_give_the_same_broker() {
     let committed = ReadOnlyDisk::open(&directory()).unwrap();
-    check(copy(&committed, &[Folder::Log, Folder::Checkpoints])).await;
-    check(copy(&committed, &[Folder::Log])).await;
+    check(copy(&committed, &Folder::ALL), as_member(Config::default())).await;
+    check(copy(&committed, &[Folder::Log, Folder::Checkpoints]), Config::default()).await;
+    check(copy(&committed, &[Folder::Log]), Config::default()).await;
 }
 
-async fn check(disk: Arc<MemoryDisk>) {
+/// Of a group of one.
+fn as_member(config: Config) -> Config {
+    let door = apogee_replica::Door::new(apogee_replica::Config {
+        node_id: 1,
+        peers: [(1, "mq1:10912".into())].into(),
+        secret: Vec::new(),
+        broker_address: "mq1:10911".into(),
+        waits_for_disk: true,
+        dial: Arc::new(|_| panic!("it has no peer")),
+    });
+    Config { replica: Some(door), ..config }
+}
+
+async fn await_leadership(rig: &Rig) {
+    pass(200).await;
+    assert!(rig.node.is_leader());
+}
+
+async fn check(disk: Arc<MemoryDisk>, config: Config) {
     let [_, _, parked, open] = census(&*disk).halves[..] else { panic!("there are four halves") };
     let clock = TestClock::new();
     clock.jump(60 * SECOND);
-    let rig = Rig::start(Config::default(), disk, clock).await.unwrap();
+    let rig = Rig::start(config, disk, clock).await.unwrap();
+    await_leadership(&rig).await;
     let node = &rig.node;
+
+    let [user] = &node.users().unwrap().await.unwrap()[..] else { panic!("there is one user") };
+    assert_eq!((&*user.name, &*user.secret), ("billing", "of the fixture"));
+    assert_eq!(user.acl("").unwrap().policies[0].entries[0].resource, "Topic:t*");
+    assert_eq!(node.status().await.unwrap().permission, 7);
+    let letter = rig.read("%DLQ%failing").await.unwrap()[0].position;
+    assert!(!node.redrive(&rig.caller, "failing", letter).await.unwrap());
 
     let messages = rig.read("t").await.unwrap();
     assert_eq!(bodies(&messages), ["first", "second", "fired", "committed"]);

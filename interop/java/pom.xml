@@ -44,7 +44,7 @@
           <artifactId>rocketmq-spring-boot-starter</artifactId>
           <version>2.3.4</version>
           <scope>test</scope>
-          <!-- Unused, and their version ranges would have Maven ask a snapshot repository. -->
+          <!-- Unused. -->
           <exclusions>
             <exclusion>
               <groupId>io.grpc</groupId>
@@ -55,6 +55,16 @@
       </dependencies>
     </profile>
   </profiles>
+
+  <!-- RocketMQ's parent POM names this one, and version ranges would have Maven ask it. -->
+  <repositories>
+    <repository>
+      <id>apache.snapshots</id>
+      <url>https://repository.apache.org/snapshots</url>
+      <releases><enabled>false</enabled></releases>
+      <snapshots><enabled>false</enabled></snapshots>
+    </repository>
+  </repositories>
 
   <dependencies>
     <dependency>

@@ -1,9 +1,11 @@
 package apogee.interop;
 
+import static apogee.interop.support.Await.eventually;
 import static apogee.interop.support.Messages.message;
 import static apogee.interop.support.Messages.withProperty;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
+import static org.junit.jupiter.api.Assertions.fail;
 
 import apogee.interop.support.Code;
 import apogee.interop.support.DiffersFromApache;
@@ -34,6 +36,13 @@ class ResumeTest extends InteropCase {
                 .start();
         // A delayed message takes the case past the one heartbeat that follows a client's start.
         broker.call(Request.send(withProperty(message(topic, "wanted", "before"), "DELAY", 4), 0)).expect(Code.SUCCESS);
+        // The client may skip the heartbeat that announces its subscription's version after a rebalance.
+        eventually(() -> {
+            if (subscriber.received().isEmpty()) {
+                subscriber.heartbeat();
+                fail("the consumer has no message yet");
+            }
+        });
         broker.awaitOffset(group, topic, 0, 1);
 
         node.restartAfter(how);

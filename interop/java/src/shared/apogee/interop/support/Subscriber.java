@@ -122,6 +122,11 @@ public final class Subscriber {
         internals().getmQClientFactory().rebalanceImmediately();
     }
 
+    /** The client skips a heartbeat while another is under way, so call this until it has worked. */
+    public void heartbeat() {
+        internals().getmQClientFactory().sendHeartbeatToAllBrokerWithLock();
+    }
+
     public Set<Integer> queueIds() {
         return queueIdsOf(topic);
     }

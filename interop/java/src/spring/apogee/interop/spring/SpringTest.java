@@ -15,6 +15,9 @@ import apogee.interop.support.InteropCase;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+import org.apache.rocketmq.spring.core.RocketMQLocalRequestCallback;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
 import org.apache.rocketmq.spring.core.RocketMQTemplate;
 import org.junit.jupiter.api.AfterAll;
@@ -95,11 +98,26 @@ class SpringTest extends InteropCase {
         assertEquals(List.of("accepted", "accepted when checked"), sorted(Set.copyOf(booked)));
     }
 
+    /** With a callback, since this client's blocking form gives up as soon as its request is sent. */
     @Test
     void questionGetsItsReply() throws Exception {
-        String reply = await(() -> template.sendAndReceive(SHOP + "-quotes", "tea", String.class, 10_000));
+        assertEquals("tea costs 3", await(() -> ask("tea")));
+    }
 
-        assertEquals("tea costs 3", reply);
+    private String ask(String item) throws Exception {
+        var reply = new CompletableFuture<String>();
+        template.sendAndReceive(SHOP + "-quotes", item, new RocketMQLocalRequestCallback<String>() {
+            @Override
+            public void onSuccess(String answer) {
+                reply.complete(answer);
+            }
+
+            @Override
+            public void onException(Throwable failure) {
+                reply.completeExceptionally(failure);
+            }
+        }, 10_000L);
+        return reply.get(10, TimeUnit.SECONDS);
     }
 
     private void pay(String payment, RocketMQLocalTransactionState atOnce, RocketMQLocalTransactionState whenChecked) {

@@ -88,12 +88,7 @@ impl Admin {
         node_id: u16,
         address: &str,
     ) -> Result<(), Error> {
-        let member = MemberRequest {
-            node_id: Some(node_id),
-            peer_address: Some(address.into()),
-            is_learner: false,
-        };
-        self.change_group(broker, code::ADD_REPLICA, member).await
+        self.change_group(broker, code::ADD_REPLICA, member(node_id, address, false)).await
     }
 
     /// Like [`add_replica`](Self::add_replica), for a copy that no write waits for.
@@ -103,12 +98,7 @@ impl Admin {
         node_id: u16,
         address: &str,
     ) -> Result<(), Error> {
-        let member = MemberRequest {
-            node_id: Some(node_id),
-            peer_address: Some(address.into()),
-            is_learner: true,
-        };
-        self.change_group(broker, code::ADD_REPLICA, member).await
+        self.change_group(broker, code::ADD_REPLICA, member(node_id, address, true)).await
     }
 
     /// Takes a member other than the leader out of a broker's group.
@@ -139,4 +129,8 @@ impl Admin {
         let response = call.within(shared.request_timeout.max(CHANGE_TIMEOUT)).await;
         response.map(drop).map_err(|failure| Error::of_write(failure).context(broker))
     }
+}
+
+fn member(node_id: u16, address: &str, is_learner: bool) -> MemberRequest {
+    MemberRequest { node_id: Some(node_id), peer_address: Some(address.into()), is_learner }
 }

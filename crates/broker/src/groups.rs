@@ -150,6 +150,14 @@ impl Broker {
         self.state.groups.get(group)?.pop_modes.get(topic).copied()
     }
 
+    /// Each with its group and its topic.
+    pub fn pop_modes(&self) -> Vec<(String, String, PopMode)> {
+        let modes = self.state.groups.iter().flat_map(|(name, group)| {
+            group.pop_modes.iter().map(|(topic, mode)| (name.clone(), topic.clone(), *mode))
+        });
+        modes.collect()
+    }
+
     #[inline]
     pub(crate) fn group(&self, group: &str) -> Result<(&Group, &GroupSettings), Refusal> {
         let found =

@@ -1,171 +1,47 @@
 //! `apogee cluster`
 
-use anyhow::{Context, bail};
-use apogee_client::admin::{Admin, Broker, Replica, ReplicaRole};
-use bytesize::ByteSize;
-use clap::{Args, Subcommand, value_parser};
-use serde::Serialize;
-use serde_json::json;
+mod broker;
+mod dead_letters;
+mod drained;
+mod groups;
+mod metadata;
+mod replicas;
+mod writes;
 
-use crate::output::Consent;
+use clap::{Args, Subcommand};
+pub use drained::NotDrained;
+
 use crate::session::Globals;
 
 #[derive(Args)]
 pub struct Options {
-    /// The broker whose group is meant. A change needs it if there are several.
-    #[arg(long, global = true, value_name = "NAME")]
-    broker: Option<String>,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// List the brokers, and the members of their replica groups.
-    Status,
     #[command(flatten)]
-    Change(Change),
+    Replicas(replicas::Command),
+    /// Give a broker the topics and groups of another, so that it takes a share of the traffic.
+    CopyMetadata(metadata::Options),
+    /// Make a broker's topics read-only, so that producers turn to other brokers.
+    StopWrites(writes::Stop),
+    /// Make a broker's topics writable.
+    AllowWrites(writes::Topics),
+    /// Check that a broker holds nothing that would be lost with it.
+    Drained(drained::Options),
+    /// Move a broker's dead letters to another.
+    MoveDeadLetters(dead_letters::Options),
 }
 
-#[derive(Subcommand)]
-enum Change {
-    /// Add a node to a group. It becomes a voter once it runs and has caught up.
-    AddReplica {
-        /// Its --node-id.
-        #[arg(value_parser = value_parser!(u16).range(1..))]
-        node_id: u16,
-        /// Its own entry in --peers.
-        #[arg(value_name = "HOST:PORT")]
-        address: String,
-        /// Keep it without a vote: it has a copy, and no write waits for it.
-        #[arg(long)]
-        learner: bool,
-    },
-    /// Take a node out of a group. A leader hands over first.
-    RemoveReplica {
-        /// Its --node-id.
-        node_id: u16,
-        #[command(flatten)]
-        consent: Consent,
-    },
-    /// Make another voter the leader.
-    TransferLeader {
-        /// Its --node-id [default: the one that is furthest along].
-        node_id: Option<u16>,
-    },
-}
-
-/// A member of a group, or else a broker as the name servers know it.
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Row {
-    Member {
-        broker: String,
-        #[serde(flatten)]
-        replica: Replica,
-    },
-    Registered {
-        broker: String,
-        broker_id: u64,
-        broker_address: String,
-    },
-}
-
-pub fn run(globals: &Globals, Options { broker, command }: &Options) -> anyhow::Result<()> {
-    globals.with_client(async |client| {
-        let admin = client.admin();
-        let mut brokers = admin.brokers().await?;
-        brokers.retain(|known| broker.as_ref().is_none_or(|wanted| *wanted == known.name));
-        let (one, wanted) = match (&brokers[..], command) {
-            ([], _) => bail!("the name servers know no such broker"),
-            (_, Command::Status) => return status(globals, &admin, &brokers).await,
-            ([one], Command::Change(wanted)) => (one, wanted),
-            _ => bail!("there are {} brokers; name one with --broker", brokers.len()),
-        };
-        let outcome = change(&admin, one, wanted).await?;
-        Ok(globals.output.print(&outcome, || json!({ "broker": one.name, "outcome": outcome }))?)
-    })
-}
-
-async fn change(admin: &Admin, broker: &Broker, wanted: &Change) -> anyhow::Result<String> {
-    let name = &broker.name;
-    let leader = async || {
-        let replicas = admin.replicas(broker).await?;
-        anyhow::Ok(replicas.iter().find(|it| it.role == ReplicaRole::Leader).map(|it| it.node_id))
-    };
-    Ok(match wanted {
-        Change::AddReplica { node_id, address, learner: true } => {
-            admin.add_learner(name, *node_id, address).await?;
-            format!("node {node_id} is a learner of {name}")
-        }
-        Change::AddReplica { node_id, address, .. } => {
-            admin.add_replica(name, *node_id, address).await?;
-            format!("node {node_id} is a member of {name}, and votes once it has caught up")
-        }
-        Change::RemoveReplica { node_id, consent } => {
-            consent.ask(&format!("take node {node_id} out of the group of {name}"))?;
-            if leader().await? == Some(*node_id) {
-                admin
-                    .transfer_leader(name, None)
-                    .await
-                    .context("it leads, and could not hand over")?;
-            }
-            admin.remove_replica(name, *node_id).await?;
-            format!("node {node_id} is no longer a member of {name}; stop it")
-        }
-        Change::TransferLeader { node_id } => {
-            admin.transfer_leader(name, *node_id).await?;
-            match node_id {
-                Some(node_id) => format!("node {node_id} leads {name}"),
-                None => format!("{name} has a new leader"),
-            }
-        }
-    })
-}
-
-/// Prints all that it can before it fails over a broker that does not answer.
-async fn status(globals: &Globals, admin: &Admin, brokers: &[Broker]) -> anyhow::Result<()> {
-    let (mut rows, mut outcome) = (Vec::new(), Ok(()));
-    for known in brokers {
-        let broker = || known.name.clone();
-        match admin.replicas(known).await {
-            Ok(replicas) if replicas.is_empty() => {
-                let addresses = known.addresses.clone().into_iter();
-                rows.extend(addresses.map(|(broker_id, broker_address)| Row::Registered {
-                    broker: broker(),
-                    broker_id,
-                    broker_address,
-                }));
-            }
-            Ok(replicas) => rows.extend(
-                replicas.into_iter().map(|replica| Row::Member { broker: broker(), replica }),
-            ),
-            Err(error) => outcome = Err(error.into()),
-        }
-    }
-    globals.output.list(
-        &rows,
-        ["BROKER", "NODE", "ROLE", "TERM", "LAG", "ADDRESS", "PEER ADDRESS"],
-        cells,
-    )?;
-    outcome
-}
-
-fn cells(row: &Row) -> [String; 7] {
-    let none = || String::from("-");
-    match row {
-        Row::Member { broker, replica } => [
-            broker.clone(),
-            replica.node_id.to_string(),
-            format!("{:?}", replica.role).to_lowercase(),
-            replica.term.to_string(),
-            replica.lag_bytes.map_or("unreachable".into(), |bytes| ByteSize(bytes).to_string()),
-            replica.broker_address.clone().unwrap_or_else(none),
-            replica.peer_address.clone(),
-        ],
-        Row::Registered { broker, broker_id, broker_address } => {
-            let role = if *broker_id == 0 { "master" } else { "slave" };
-            [broker.clone(), none(), role.into(), none(), none(), broker_address.clone(), none()]
-        }
+pub fn run(globals: &Globals, options: &Options) -> anyhow::Result<()> {
+    match &options.command {
+        Command::Replicas(command) => replicas::run(globals, command),
+        Command::CopyMetadata(options) => metadata::run(globals, options),
+        Command::StopWrites(options) => writes::stop(globals, options),
+        Command::AllowWrites(topics) => writes::allow(globals, topics),
+        Command::Drained(options) => drained::run(globals, options),
+        Command::MoveDeadLetters(options) => dead_letters::run(globals, options),
     }
 }

@@ -66,7 +66,7 @@ enum Command {
     /// List and cancel delayed messages.
     #[command(subcommand)]
     Timer(pending::TimerCommand),
-    /// Show the brokers, and change their replica groups.
+    /// Show the brokers, change their replica groups, and move from one to another.
     Cluster(cluster::Options),
     /// Explain what is wrong with a cluster, and what to do about it.
     #[command(after_help = doctor::EXIT_CODES)]
@@ -90,6 +90,9 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("apogee: {}", output::escape(format!("{error:#}").as_bytes()));
+            if error.is::<cluster::NotDrained>() {
+                return cluster::NotDrained::EXIT_CODE.into();
+            }
             error.downcast_ref().map_or(ExitCode::FAILURE, doctor::Unwell::exit_code)
         }
     }

@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+#[path = "messaging/migrating.rs"]
+mod migrating;
 #[path = "messaging/operating.rs"]
 mod operating;
 

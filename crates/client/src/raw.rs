@@ -7,8 +7,21 @@
 mod calls;
 mod link;
 
+use apogee_protocol::body::Route;
 pub(crate) use calls::send_request;
 pub use calls::{Pulled, Sent};
 pub use link::{Call, Failure, Interceptor, Link};
 
 pub use crate::compression::unpack;
+use crate::{Client, Error};
+
+/// A connection, with the client's credentials, to whoever is a broker's master now.
+pub async fn master(client: &Client, broker: &str) -> Result<Link, Error> {
+    client.shared.routes.fetch_cluster().await?;
+    Ok(client.shared.routes.master(broker)?.link())
+}
+
+/// A topic's route as a name server has it now.
+pub async fn route(client: &Client, topic: &str) -> Result<Option<Route>, Error> {
+    client.shared.routes.name_servers.ask(|link| link.route(topic)).await
+}

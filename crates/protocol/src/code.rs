@@ -57,11 +57,17 @@ pub mod request {
     pub const RECALL: i32 = 370;
     pub const QUERY_ASSIGNMENT: i32 = 400;
     pub const SET_REQUEST_MODE: i32 = 401;
+    pub const ALL_REQUEST_MODES: i32 = 402;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;
     pub const CHANGE_INVISIBLE_TIME: i32 = 200_053;
     pub const NOTIFICATION: i32 = 200_054;
     pub const BATCH_ACK: i32 = 200_151;
+
+    // Only Apache's brokers answer these.
+    pub const ALL_CONSUMER_OFFSETS: i32 = 43;
+    pub const ALL_DELAY_OFFSETS: i32 = 45;
+    pub const TIMER_CHECKPOINT: i32 = 60;
 
     // From a broker to a client.
     pub const CHECK_TRANSACTION: i32 = 39;

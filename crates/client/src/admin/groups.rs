@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use apogee_protocol::body::system::is_built_in_group;
 use apogee_protocol::body::{self, GroupConfig, SetRequestMode};
 use apogee_protocol::code::request;
 use apogee_protocol::header::DeleteGroupRequest;
@@ -11,7 +12,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Map, Value, json};
 
-use super::{Admin, TOOLS_GROUP, decode};
+use super::{Admin, decode};
 use crate::{Error, ErrorKind};
 
 /// A consumer group's settings. What is not set stays as it is, or has the broker's default.
@@ -71,7 +72,7 @@ impl Admin {
         let tables =
             try_join_all(brokers.iter().map(|it| self.group_table::<IgnoredAny>(it))).await?;
         let names: BTreeSet<_> = tables.into_iter().flat_map(BTreeMap::into_keys).collect();
-        Ok(self.in_namespace(names.into_iter().filter(|group| !is_system_group(group)).collect()))
+        Ok(self.in_namespace(names.into_iter().filter(|group| !is_built_in_group(group)).collect()))
     }
 
     /// Creates a group on every broker, or changes it where it exists.
@@ -170,11 +171,4 @@ impl Admin {
 
 pub(super) fn missing(group: &str) -> Error {
     Error::new(ErrorKind::NotFound, format!("the group {group} does not exist"))
-}
-
-fn is_system_group(group: &str) -> bool {
-    ["CID_RMQ_SYS_", "CID_ONS", "CID_DefaultHeartBeatSyncerTopic"]
-        .iter()
-        .any(|it| group.starts_with(it))
-        || matches!(group, TOOLS_GROUP | "FILTERSRV_CONSUMER" | "SELF_TEST_C_GROUP")
 }

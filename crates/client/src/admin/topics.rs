@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
+use apogee_protocol::body::system::is_built_in_topic;
 use apogee_protocol::body::{GroupList, TopicConfig, TopicList, TopicStats, permission};
 use apogee_protocol::code::{request, response};
 use apogee_protocol::header::{DeleteRouteRequest, PutTopicRequest, TopicRequest};
@@ -137,8 +138,10 @@ impl Admin {
     /// The topics of applications, sorted: not those for retries and dead letters, or the brokers' own.
     pub async fn topics(&self) -> Result<Vec<String>, Error> {
         let (mut topics, brokers) = tokio::try_join!(self.all_topics(), self.brokers())?;
-        let own: Vec<_> = brokers.iter().flat_map(|it| [&it.name, &it.cluster]).collect();
-        topics.retain(|topic| !is_system_topic(topic) && !own.contains(&topic));
+        topics.retain(|topic| {
+            ![name::RETRY_PREFIX, name::DEAD_LETTER_PREFIX].iter().any(|it| topic.starts_with(it))
+                && !brokers.iter().any(|it| is_built_in_topic(topic, &it.cluster, &it.name))
+        });
         Ok(topics)
     }
 
@@ -303,12 +306,4 @@ impl Admin {
         let config = self.ask_for(broker, request, &[response::NOT_SUPPORTED]).await?;
         Ok(config.unwrap_or_default())
     }
-}
-
-fn is_system_topic(topic: &str) -> bool {
-    let prefixes = [name::RETRY_PREFIX, name::DEAD_LETTER_PREFIX, "RMQ_SYS_", "rmq_sys_"];
-    prefixes.iter().any(|prefix| topic.starts_with(prefix))
-        || topic.ends_with("_REPLY_TOPIC")
-        || name::is_reserved_topic(topic)
-        || matches!(topic, name::TEMPLATE_TOPIC | "BenchmarkTest" | "CHECKPOINT_TOPIC")
 }

@@ -114,4 +114,9 @@ impl Node {
         self.tell_members(group);
         Ok(())
     }
+
+    /// Each with its group and its topic.
+    pub fn pop_modes(&self) -> Result<Durable<Vec<(String, String, PopMode)>>, Error> {
+        self.decide(|broker, _| Ok(broker.pop_modes()))
+    }
 }

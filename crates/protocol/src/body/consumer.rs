@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::null_as_default;
@@ -148,6 +150,12 @@ bodies! {
         pub consumer_group: String,
         pub mode: RequestMode,
         pub pop_share_queue_num: i32,
+    }
+
+    #[derive(Default)]
+    pub struct RequestModes {
+        /// By topic, and then by group.
+        pub message_request_mode_map: BTreeMap<String, BTreeMap<String, SetRequestMode>>,
     }
 
     #[derive(Default)]

@@ -16,6 +16,25 @@ pub fn is_group(group: &str) -> bool {
     group.starts_with("CID_RMQ_SYS_")
 }
 
+/// Every Apache broker makes these groups for itself and its tools.
+pub fn is_built_in_group(group: &str) -> bool {
+    is_group(group)
+        || ["CID_ONSAPI_", "CID_DefaultHeartBeatSyncerTopic"].iter().any(|it| group.starts_with(it))
+        || matches!(
+            group,
+            TOOLS_GROUP | "FILTERSRV_CONSUMER" | "SELF_TEST_C_GROUP" | "CID_ONS-HTTP-PROXY"
+        )
+}
+
+/// Brokers and proxies make these topics for themselves and their tools.
+pub fn is_built_in_topic(topic: &str, cluster: &str, broker: &str) -> bool {
+    is_topic(topic)
+        || name::is_reserved_topic(topic)
+        || topic.starts_with("RMQ_SYS_")
+        || matches!(topic, "BenchmarkTest" | "CHECKPOINT_TOPIC" | "DefaultHeartBeatSyncerTopic")
+        || [cluster, broker, &name::reply_topic(cluster)].contains(&topic)
+}
+
 /// Such as `V5_3_3`. Since 4.0.0 every number of three digits has a snapshot and then a release.
 pub fn version_name(version: i32) -> String {
     match version {

@@ -144,6 +144,7 @@ impl BrokerSession {
             CHANGE_INVISIBLE_TIME => run!(pop::change_invisible_time),
             QUERY_ASSIGNMENT => run!(pop::assignment),
             SET_REQUEST_MODE => run!(pop::set_request_mode),
+            ALL_REQUEST_MODES => run!(pop::request_modes),
 
             MIN_OFFSET | MAX_OFFSET => run!(lookup::queue_end),
             SEARCH_OFFSET => run!(lookup::offset_at),

@@ -4,7 +4,9 @@ use apogee_broker::{Pop, PopMode, Settle};
 use apogee_filter::Filter;
 use apogee_node::Popped;
 use apogee_protocol::Command;
-use apogee_protocol::body::{AssignmentResponse, BatchAckRequest, RequestMode, SetRequestMode};
+use apogee_protocol::body::{
+    AssignmentResponse, BatchAckRequest, RequestMode, RequestModes, SetRequestMode,
+};
 use apogee_protocol::code::response;
 use apogee_protocol::header::*;
 use apogee_protocol::pop::{ORDERED_REVIVE_QUEUE, Receipt};
@@ -144,6 +146,20 @@ pub async fn set_request_mode(session: &Session, request: &Command) -> Response 
         (mode == RequestMode::Pop).then_some(PopMode { share: pop_share_queue_num.max(0) as u32 });
     session.node.set_pop_mode(&consumer_group, &topic, mode).await?;
     Ok(Command::success())
+}
+
+pub async fn request_modes(session: &Session, _: &Command) -> Response {
+    let mut modes = RequestModes::default();
+    for (group, topic, PopMode { share }) in session.node.pop_modes()?.await? {
+        let mode = SetRequestMode {
+            topic: topic.clone(),
+            consumer_group: group.clone(),
+            mode: RequestMode::Pop,
+            pop_share_queue_num: share.cast_signed(),
+        };
+        modes.message_request_mode_map.entry(topic).or_default().insert(group, mode);
+    }
+    Ok(Command::success().with_json(&modes))
 }
 
 fn lease<'a>(header: &LeaseRequest<'a>) -> Result<(Settle<'a>, u64), Failure> {

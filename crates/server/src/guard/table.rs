@@ -65,7 +65,7 @@ pub fn broker(code: i32) -> Option<&'static [Need]> {
         cluster::code::ADD_REPLICA | cluster::code::REMOVE_REPLICA | cluster::code::TRANSFER_LEADER => [Cluster(UPDATE)],
         CONSUME_DIRECTLY => [Group(GROUP, UPDATE), Message(need::resent_message, READ)],
 
-        ALL_TOPIC_CONFIGS | ALL_GROUP_CONFIGS => [Cluster(LIST.or(GET))],
+        ALL_TOPIC_CONFIGS | ALL_GROUP_CONFIGS | ALL_REQUEST_MODES => [Cluster(LIST.or(GET))],
         BROKER_CONFIG | RUNTIME_INFO | BROKER_SYSTEM_TOPICS => [Cluster(GET)],
         PRODUCER_CONNECTIONS | ALL_PRODUCERS | ALL_CONSUME_STATS => [Cluster(GET)],
         STATISTICS => [Found(need::statistics)],

@@ -194,10 +194,14 @@ impl Group {
         self.shared.contacts.lock().current.is_some_and(|time| time.elapsed() < CURRENT_FOR)
     }
 
+    /// Whether it has, since its start, had all that a leader had committed.
+    pub fn was_current(&self) -> bool {
+        self.shared.contacts.lock().current.is_some()
+    }
+
     /// False for a replica that started blank, until it first has what its group has.
     pub fn has_caught_up(&self) -> bool {
-        let was_current = self.shared.contacts.lock().current.is_some();
-        was_current || self.shared.history.lock().roster().votes(self.shared.identity.member)
+        self.was_current() || self.shared.history.lock().roster().votes(self.shared.identity.member)
     }
 
     /// Only the leader takes orders.

@@ -36,10 +36,16 @@ impl Node {
         if self.stopping.is_cancelled() {
             return Some("the node is stopping");
         }
-        if !self.replica_group()?.has_caught_up() {
-            return Some("this replica has yet to catch up");
+        let (group, status) = (self.replica_group()?, self.replicas()?);
+        let is_joining =
+            status.members.iter().any(|it| it.node_id == status.node_id && it.is_joining);
+        match status.leader {
+            None => Some("the replica group has no leader"),
+            Some(leader) if leader == status.node_id => None,
+            Some(_) if group.was_current() && !is_joining => None,
+            // A rolling restart goes on to the next member, and writes would then wait for this one.
+            Some(_) => Some("this replica has yet to catch up"),
         }
-        self.replicas()?.leader.is_none().then_some("the replica group has no leader")
     }
 }
 

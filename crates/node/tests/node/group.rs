@@ -75,6 +75,35 @@ async fn everything_moves_with_the_leader() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_restarted_member_is_ready_only_once_it_has_caught_up() {
+    let fleet = Fleet::of(3).await;
+    let leader = fleet.leader().await;
+    let node = id_of(&leader) % 3 + 1;
+    fleet.stop(node).await.unwrap();
+    let body = "m ".repeat(100_000);
+    for _ in 0..20 {
+        leader.send("t", 0, &body, &[]).await.unwrap();
+    }
+    let before = fleet.bytes_to(node);
+    fleet.start(node, 3);
+    let hindrance = || fleet.rig(node).map(|rig| rig.node.hindrance());
+    let is_behind = || hindrance()?.filter(|cause| cause.contains("catch up"));
+    fleet.until("it to know a leader", is_behind).await;
+    fleet.until("it to be ready", || hindrance()?.is_none().then_some(())).await;
+    assert!(fleet.bytes_to(node) - before >= 20 * body.len());
+    assert_eq!(leader.node.hindrance(), None);
+
+    // On a new disk it must also have its vote back, or the group could not spare the next member.
+    fleet.stop(node).await.unwrap();
+    fleet.set_disk(node, Arc::default());
+    fleet.start(node, 3);
+    while hindrance() != Some(None) {
+        pass(1).await;
+    }
+    assert!(fleet.is_whole(3, u64::MAX));
+}
+
 fn id_of_missing(fleet: &Fleet) -> u16 {
     (1..).find(|node| !fleet.is_on(*node)).unwrap()
 }

@@ -11,6 +11,7 @@ mod group;
 mod message;
 mod output;
 mod pending;
+mod probe;
 mod produce;
 mod serve;
 mod session;
@@ -44,6 +45,8 @@ enum Command {
     /// Check a node's settings.
     #[command(subcommand)]
     Config(config::Command),
+    /// Exit with 0 if the node on this machine is ready. It takes the settings of `serve`.
+    Probe(probe::Options),
     /// Send a message, or one for each line of standard input.
     Produce(produce::Options),
     /// Print a topic's messages as they come.
@@ -102,6 +105,7 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
     match arguments.command {
         Command::Serve(options) => serve::run(&options),
         Command::Config(command) => config::run(arguments.globals.output, &command),
+        Command::Probe(options) => probe::run(arguments.globals.timeout, &options),
         Command::Produce(options) => produce::run(&arguments.globals, &options),
         Command::Consume(options) => consume::run(&arguments.globals, &options),
         Command::Topic(command) => topic::run(&arguments.globals, &command),

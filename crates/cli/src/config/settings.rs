@@ -1,11 +1,12 @@
 //! The one definition of each setting. A field's name is its flag, its key in a TOML file and,
 //! after `APOGEE_`, its environment variable.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::bail;
+use apogee_remoting::tls::{Connector, Identity, Trust};
 use apogee_server::{AuthMode, Builder, Server, TlsMode};
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
@@ -263,6 +264,16 @@ impl Settings {
         builder = self.shared_address.iter().fold(builder, Builder::shared_address);
         let peer_secret = secret(self.peer_secret.as_deref(), self.peer_secret_file.as_deref())?;
         self.with_security(peer_secret.into_iter().fold(builder, Builder::peer_secret))
+    }
+
+    /// Where the HTTP port is bound, and the TLS that a probe from this machine needs. A probe
+    /// sends nothing secret, so it believes any certificate.
+    pub fn http_endpoint(&self) -> anyhow::Result<(SocketAddr, Option<Connector>)> {
+        let files = self.tls_cert.clone().zip(self.tls_key.clone());
+        let identity = files.map(|(certificate, key)| Identity::Files { certificate, key });
+        let is_required = matches!(self.tls_mode, Tls::Require);
+        let tls = is_required.then(|| Connector::new(Trust::Anybody, identity, None));
+        Ok(((self.bind, self.http_port).into(), tls.transpose()?))
     }
 
     fn with_security(&self, mut builder: Builder) -> anyhow::Result<Builder> {

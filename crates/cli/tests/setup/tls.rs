@@ -6,7 +6,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use crate::{Desk, eventually};
 
 /// Writes `NAME.pem` for a new authority, and `HOLDER.pem` and `HOLDER.key` for each holder.
-fn issue(desk: &Desk, name: &str, holders: &[&str]) {
+pub fn issue(desk: &Desk, name: &str, holders: &[&str]) {
     let mut parameters = CertificateParams::default();
     parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     parameters.distinguished_name.push(DnType::CommonName, name);

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+eval "$(apogee completion bash)"

@@ -1,0 +1,1 @@
+apogee completion fish | source

@@ -4,6 +4,7 @@
 
 mod api;
 mod guard;
+mod monitoring;
 mod replicas;
 
 use std::net::SocketAddr;

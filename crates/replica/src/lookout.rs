@@ -34,8 +34,12 @@ pub async fn run(group: Arc<Group>) {
     };
     loop {
         if let Err(error) = &group.raft.metrics().borrow().running_state {
-            tracing::error!(%error, "consensus has stopped");
-            return group.shared.machine.failed(StoreError::Halted);
+            // A cancelled task may run once more, and then sees the end that a stop has asked for.
+            if !group.shared.stopping.is_cancelled() {
+                tracing::error!(%error, "consensus has stopped");
+                group.shared.machine.failed(StoreError::Halted);
+            }
+            return;
         }
         lookout.look().await;
         lookout.report_floor().await;

@@ -6,12 +6,12 @@
 mod acl_file;
 mod identity;
 mod log_limit;
+mod throttle;
 mod users;
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use acl_file::AclFile;
 use apogee_broker::access::User;
@@ -41,8 +41,8 @@ pub struct Access {
     admin: Option<(Credentials, Arc<User>)>,
     file: Option<Watched<AclFile>>,
     connector: Option<Connector>,
-    refusals: AtomicU64,
     complaints: LogLimit,
+    throttle: throttle::Throttle,
 }
 
 impl Access {
@@ -70,11 +70,6 @@ impl Access {
 
     pub fn mode(&self) -> Mode {
         self.mode
-    }
-
-    /// How many requests were refused, or in audit mode would have been.
-    pub fn refusals(&self) -> u64 {
-        self.refusals.load(Ordering::Relaxed)
     }
 
     /// Takes up a changed ACL file. It blocks, and is to be called every second or so.

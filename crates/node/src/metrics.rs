@@ -60,10 +60,6 @@ impl Rate {
     pub fn per_second(&self) -> f64 {
         self.messages as f64 / self.seconds
     }
-
-    pub fn bytes_per_second(&self) -> f64 {
-        self.bytes as f64 / self.seconds
-    }
 }
 
 impl Metrics {

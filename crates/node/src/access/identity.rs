@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use apogee_broker::access::{Action, Kind, User};
 use apogee_protocol::access::{GrpcSignature, RELAYED_FIELD, is_signed_with, signer};
 use apogee_protocol::{Command, name};
 use subtle::ConstantTimeEq;
 
+use super::throttle::Attempt;
 use super::{Access, Mode};
 use crate::{Host, Node};
 
@@ -133,11 +133,14 @@ fn find_user(
     let name = proof.claimed_user().ok_or("the request has no credentials")?;
     let user = access.fixed_user(name).or_else(|| node?.inspect(|broker| broker.user(name)));
     // An unknown user gets the same answer after the same work, so that names cannot be probed.
-    let is_proven = proof.shows(user.as_ref().map_or("", |user| &user.secret));
+    let is_right = proof.shows(user.as_ref().map_or("", |user| &user.secret));
+    let is_login = matches!(proof, Proof::Password { .. }) || proof.is_relayed();
     let is_trusted = |user: &User| {
         user.trusted.as_ref().is_some_and(|source| source.contains(address)) && !proof.is_relayed()
     };
-    match user.filter(|user| is_proven || is_trusted(user)) {
+    let is_proven =
+        || access.admits(Attempt { address, user: name, is_login }, is_right) && is_right;
+    match user.filter(|user| is_trusted(user) || is_proven()) {
         None => Err(format!("user {:?} is unknown, or the secret is wrong", quoted(name))),
         Some(user) if user.is_disabled => Err(format!("user {name:?} is disabled")),
         Some(user) => Ok(user),
@@ -228,8 +231,17 @@ impl Access {
             .is_some_and(|file| file.get().trusted.iter().any(|source| source.contains(address)))
     }
 
+    /// Only the log tells of this, since the answer must not show that the user exists.
+    fn admits(&self, attempt: Attempt, is_right: bool) -> bool {
+        let is_admitted = self.throttle.admits(attempt, is_right);
+        if !is_admitted && self.complaints.admits(attempt) {
+            let Attempt { address: peer, user, .. } = attempt;
+            tracing::warn!(%peer, "too many wrong secrets for user {user:?}: throttling this address");
+        }
+        is_admitted
+    }
+
     fn refuse(&self, denied: Denied, peer: IpAddr, mode: Mode) -> Result<(), Denied> {
-        self.refusals.fetch_add(1, Ordering::Relaxed);
         let verb = if mode == Mode::Audit { "would refuse" } else { "refused" };
         if self.complaints.admits((peer, verb, &denied.reason)) {
             tracing::warn!(%peer, "{verb}: {denied}");

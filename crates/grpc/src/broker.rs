@@ -10,7 +10,6 @@ use apogee_node::Outcome;
 use apogee_protocol::body::{GroupConfig, Heartbeat, TopicConfig};
 use apogee_protocol::code::request;
 use apogee_protocol::header::*;
-use apogee_protocol::property::Kind;
 use apogee_protocol::record::system_flag;
 use apogee_protocol::{Command, OffsetId, RecallHandle, Record};
 use bytes::Bytes;
@@ -42,16 +41,15 @@ pub struct Sent {
 }
 
 impl Broker<'_> {
-    pub async fn declared_kind(self, topic: &str) -> Result<Option<Kind>> {
-        let config: TopicConfig = match self {
+    pub async fn topic_config(self, topic: &str) -> Result<TopicConfig> {
+        Ok(match self {
             Self::Own(client) => client.node().topic(topic)?.await?,
             Self::Other(link) => {
                 let question =
                     Command::new(request::TOPIC_CONFIG).with_header(&TopicRequest { topic });
                 link.ask(question).await?.json()?
             }
-        };
-        Ok(Kind::declared(&config.attributes))
+        })
     }
 
     /// Creates the group if it is missing and that is allowed.

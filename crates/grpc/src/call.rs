@@ -11,15 +11,16 @@ use futures_util::Stream;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use tokio::time::Instant;
-use tonic::Streaming;
 use tonic::body::Body;
 use tonic::codec::{BufferSettings, EncodeBody};
 use tonic_prost::ProstCodec;
 
 use crate::Channel;
+use crate::budget::Share;
 use crate::client::Client;
 use crate::failure::{Failure, Result};
 use crate::guard::Guarded;
+use crate::requests::Requests;
 use crate::wire::Code;
 
 /// For every request but a send. It has room for the longest filter.
@@ -43,18 +44,20 @@ impl Call {
     }
 
     /// Reads the one request of this call, if its sender may make it.
-    pub async fn accept<T>(&self, body: Incoming, bytes_max: usize) -> Result<(Arc<Client>, T)>
+    pub async fn accept<T>(
+        &self,
+        body: Incoming,
+        bytes_max: usize,
+    ) -> Result<(Arc<Client>, T, Share<'_>)>
     where
         T: Guarded + prost::Message + Default + 'static,
     {
         // Nothing is read from a stranger.
         let who = self.authenticate()?;
-        let mut frames = frames::<T>(body, bytes_max);
-        let (Some(request), None) = (frames.message().await?, frames.message().await?) else {
-            return Err(Failure::new(Code::BadRequest, "this method takes exactly one request"));
-        };
+        let (request, share) =
+            Requests::new(body, &self.channel.budget, bytes_max).only::<T>().await?;
         request.authorize(&who)?;
-        Ok((self.client(&who)?, request))
+        Ok((self.client(&who)?, request, share))
     }
 
     pub fn authenticate(&self) -> Result<Identity> {
@@ -109,13 +112,6 @@ impl Call {
     }
 }
 
-pub fn frames<T: prost::Message + Default + 'static>(
-    body: Incoming,
-    bytes_max: usize,
-) -> Streaming<T> {
-    Streaming::new_request(ProstCodec::<(), T>::raw_decoder(buffers()), body, None, Some(bytes_max))
-}
-
 pub fn respond<T: prost::Message + 'static>(
     frames: impl Stream<Item = Result<T, tonic::Status>> + Send + 'static,
 ) -> Response {
@@ -133,13 +129,4 @@ pub fn respond_once(response: impl prost::Message + 'static) -> Response {
 /// Most calls are small, and a batch of messages should leave in few writes.
 fn buffers() -> BufferSettings {
     BufferSettings::new(512, 64 << 10)
-}
-
-impl From<tonic::Status> for Failure {
-    fn from(status: tonic::Status) -> Self {
-        match status.code() {
-            tonic::Code::OutOfRange => Self::new(Code::PayloadTooLarge, status.message()),
-            _ => Self::new(Code::BadRequest, status.message()),
-        }
-    }
 }

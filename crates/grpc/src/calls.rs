@@ -28,7 +28,7 @@ pub async fn answer(channel: Arc<Channel>, request: hyper::Request<Incoming>) ->
     macro_rules! run {
         ($handler:path, $bytes_max:expr) => {
             async {
-                let (client, request) = call.accept(body, $bytes_max).await?;
+                let (client, request, _share) = call.accept(body, $bytes_max).await?;
                 $handler(&call, &client, request).await
             }
             .boxed()

@@ -101,12 +101,12 @@ impl Client {
         let routed = self.node().route_of(topic).await.map(sites).filter(|sites| !sites.is_empty());
         if let Some(sites) = routed.or_else(|| Some(last.as_ref()?.sites.clone())) {
             let mut layout = Layout { topic: topic.into(), sites, kind: None, is_planned: false };
-            match (layout.ask(self, |broker| broker.declared_kind(topic)).await, last) {
+            match (layout.ask(self, |broker| broker.topic_config(topic)).await, last) {
                 (Err(failure), _) if failure.code == Code::TopicNotFound => {
                     return self.plan(topic).await;
                 }
                 (Err(_), Some(last)) => layout.kind = last.kind,
-                (kind, _) => layout.kind = kind?,
+                (config, _) => layout.kind = Kind::declared(&config?.attributes),
             }
             return Ok(layout);
         }
@@ -125,6 +125,14 @@ impl Client {
             ));
         }
         let site = able.swap_remove(bucket(topic, able.len() as u32) as usize);
+        // A follower's routes are a moment behind, and may lack a topic that its leader has made.
+        if let Ok(config) = self.reach(&site).topic_config(topic).await {
+            let read_queues = allowed(config.perm & permission::READ, config.read_queue_nums);
+            let write_queues = allowed(config.perm & permission::WRITE, config.write_queue_nums);
+            let sites = vec![Site { read_queues, write_queues, ..site }];
+            let kind = Kind::declared(&config.attributes);
+            return Ok(Layout { topic: topic.into(), sites, kind, is_planned: false });
+        }
         let queues = site.write_queues.min(CREATED_QUEUES);
         let sites = vec![Site { read_queues: queues, write_queues: queues, ..site }];
         Ok(Layout { topic: topic.into(), sites, kind: None, is_planned: true })
@@ -208,18 +216,20 @@ fn sites(route: Route) -> Vec<Site> {
     let site = |data: &apogee_protocol::body::QueueData| {
         let broker =
             route.broker_datas.iter().find(|broker| broker.broker_name == data.broker_name)?;
-        let allowed =
-            |bit, count: u32| if data.perm & bit == 0 { 0 } else { count.min(u16::MAX.into()) };
         Some(Site {
             name: data.broker_name.clone(),
             address: broker.broker_addrs.get(&MASTER_ID)?.clone(),
-            read_queues: allowed(permission::READ, data.read_queue_nums),
-            write_queues: allowed(permission::WRITE, data.write_queue_nums),
+            read_queues: allowed(data.perm & permission::READ, data.read_queue_nums),
+            write_queues: allowed(data.perm & permission::WRITE, data.write_queue_nums),
         })
     };
     let mut sites: Vec<_> = route.queue_datas.iter().filter_map(site).collect();
     sites.sort_by(|left, right| left.name.cmp(&right.name));
     sites
+}
+
+fn allowed(permission: u32, queues: u32) -> u32 {
+    if permission == 0 { 0 } else { queues.min(u16::MAX.into()) }
 }
 
 /// Lamping and Veach's jump hash over the key's Java hash, in the arithmetic of Guava.

@@ -7,6 +7,7 @@
 //! This crate is internal to Apogee, and its API may change in any release.
 
 mod broker;
+mod budget;
 mod call;
 mod calls;
 mod client;
@@ -14,6 +15,7 @@ mod failure;
 mod guard;
 mod layout;
 mod message;
+mod requests;
 mod ticket;
 pub mod wire;
 
@@ -47,6 +49,7 @@ pub struct Door {
 struct Channel {
     door: Arc<Door>,
     arrival: Arrival,
+    budget: budget::Budget,
     was_called: AtomicBool,
 }
 
@@ -61,7 +64,12 @@ impl Door {
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
-        let channel = Arc::new(Channel { door: self.clone(), arrival, was_called: false.into() });
+        let channel = Arc::new(Channel {
+            door: self.clone(),
+            arrival,
+            budget: Default::default(),
+            was_called: false.into(),
+        });
         let service = hyper::service::service_fn(|request| {
             channel.was_called.store(true, Ordering::Relaxed);
             calls::answer(channel.clone(), request).map(Ok::<_, Infallible>)
@@ -70,6 +78,8 @@ impl Door {
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_INTERVAL)
             .max_concurrent_streams(STREAMS_MAX)
+            .initial_stream_window_size(budget::STREAM_WINDOW)
+            .initial_connection_window_size(budget::CONNECTION_WINDOW)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(stream), service);
         let mut connection = pin!(connection);

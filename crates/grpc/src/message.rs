@@ -1,7 +1,9 @@
 //! Between gRPC messages and stored ones, so that each protocol's clients read the other's.
 
+mod gzip;
 mod incoming;
 mod outgoing;
 
-pub use incoming::{plain_body, properties};
+pub use gzip::plain_bodies;
+pub use incoming::properties;
 pub use outgoing::delivered;

@@ -1,7 +1,6 @@
 //! Sends, transaction decisions and recalls.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use apogee_broker::{Draft, Refusal, Send, Template};
 use apogee_node::Outcome;
@@ -9,6 +8,7 @@ use apogee_node::metrics::Request;
 use apogee_protocol::code::response;
 use apogee_protocol::property::Kind;
 use apogee_protocol::{Properties, RecallHandle, name};
+use bytes::Bytes;
 use futures_util::future::join_all;
 
 use super::{done, status, topic_name};
@@ -19,9 +19,6 @@ use crate::layout::Layout;
 use crate::message;
 use crate::ticket::TransactionId;
 use crate::wire::*;
-
-/// Once a send's bodies have unpacked to this much, the rest of its messages are refused.
-const UNPACKED_BYTES_MAX: usize = 64 << 20;
 
 /// Each message is stored by itself, in the order of the request, and has its own result.
 pub async fn send(call: &Call, client: &Arc<Client>, request: SendRequest) -> Result<SendResponse> {
@@ -47,9 +44,10 @@ pub async fn send(call: &Call, client: &Arc<Client>, request: SendRequest) -> Re
     if let Some(congestion) = call.node().congestion() {
         congestion.await;
     }
-    let unpacked = &AtomicUsize::new(0);
-    let entries = join_all(messages.iter().map(|message| async move {
-        store(call, client, layout, message, unpacked).await.unwrap_or_else(|failure| SendResult {
+    let bytes_max = call.node().settings().body_bytes_max;
+    let (bodies, _share) = message::plain_bodies(messages, bytes_max, &call.channel.budget).await?;
+    let entries = join_all(messages.iter().zip(bodies).map(|(message, body)| async move {
+        store(call, client, layout, message, body).await.unwrap_or_else(|failure| SendResult {
             status: status(call, failure),
             message_id: message.system.message_id.clone(),
             ..SendResult::default()
@@ -72,19 +70,11 @@ async fn store(
     client: &Arc<Client>,
     layout: &Layout,
     message: &Message,
-    unpacked: &AtomicUsize,
+    body: Result<Bytes>,
 ) -> Result<SendResult> {
     let (node, peer, system) = (call.node(), call.channel.arrival.peer, &message.system);
     let (topic, now) = (&message.topic.name, node.now().time);
     let properties = message::properties(message, peer)?;
-    if unpacked.load(Ordering::Relaxed) >= UNPACKED_BYTES_MAX {
-        let cause = format!("the bodies of a send unpack to at most {UNPACKED_BYTES_MAX} bytes");
-        return Err(Failure::new(Code::PayloadTooLarge, cause));
-    }
-    let body_bytes_max = node.settings().body_bytes_max;
-    let body = message::plain_body(message, body_bytes_max);
-    // A corrupt body may have been unpacked almost to its end.
-    unpacked.fetch_add(body.as_ref().map_or(body_bytes_max, |body| body.len()), Ordering::Relaxed);
     let body = body?;
     let draft = Draft::new(0, &body, Properties(&properties), node.settings())?;
     draft.check_delay(now, node.settings())?;

@@ -8,14 +8,14 @@ use apogee_protocol::Language;
 use futures_util::stream;
 use hyper::body::Incoming;
 use tokio::sync::mpsc;
-use tonic::Streaming;
 
 use super::receive::POLLING_DEFAULT;
 use super::{done, group_name, topic_name};
-use crate::call::{Call, REQUEST_BYTES_MAX, Response, frames, respond};
+use crate::call::{Call, REQUEST_BYTES_MAX, Response, respond};
 use crate::client::{Client, Outbox};
 use crate::failure::{Failure, Result};
 use crate::guard::Guarded;
+use crate::requests::Requests;
 use crate::wire::*;
 
 /// Commands that wait for a client to read them. Past this, checks are left to their next round.
@@ -42,7 +42,8 @@ pub async fn terminate(
 pub fn open(call: Call, body: Incoming) -> Response {
     let (outbox, mut commands) = mpsc::channel(OUTBOX_COMMANDS_MAX);
     tokio::spawn(async move {
-        let conversation = converse(&call, frames(body, REQUEST_BYTES_MAX), &outbox);
+        let requests = Requests::new(body, &call.channel.budget, REQUEST_BYTES_MAX);
+        let conversation = converse(&call, requests, &outbox);
         let closing = &call.channel.door.closing;
         if let Some(Err(failure)) = closing.run_until_cancelled(conversation).await {
             // SDKs wait for their settings, and only the end of the stream stops that.
@@ -62,13 +63,9 @@ pub fn open(call: Call, body: Incoming) -> Response {
     respond(stream::poll_fn(move |context| commands.poll_recv(context)))
 }
 
-async fn converse(
-    call: &Call,
-    mut commands: Streaming<TelemetryCommand>,
-    outbox: &Outbox,
-) -> Result<()> {
+async fn converse(call: &Call, mut commands: Requests<'_>, outbox: &Outbox) -> Result<()> {
     let mut client = call.client(&call.authenticate()?)?;
-    while let Ok(Some(command)) = commands.message().await {
+    while let Ok(Some((command, _share))) = commands.next::<TelemetryCommand>().await {
         let who = call.authenticate()?;
         client = call.client(&who)?;
         if let Some(settings) = command.settings {

@@ -1,11 +1,9 @@
-use std::io::Read;
 use std::net::SocketAddr;
 
 use apogee_protocol::property::{self, push};
-use bytes::Bytes;
 
 use crate::failure::{Failure, Result};
-use crate::wire::{Code, Encoding, Message, MessageType};
+use crate::wire::{Code, Message, MessageType};
 
 const PROPERTIES_MAX: usize = 128;
 /// For the user's properties, tag and keys together.
@@ -71,22 +69,6 @@ pub fn properties(message: &Message, peer: SocketAddr) -> Result<String> {
         }
     }
     Ok(stored)
-}
-
-/// Classic clients cannot read gzip, so such a body is stored unpacked.
-pub fn plain_body(message: &Message, bytes_max: usize) -> Result<Bytes> {
-    if message.system.encoding() != Encoding::Gzip {
-        return Ok(message.body.clone());
-    }
-    let mut body = Vec::new();
-    let mut decoder =
-        flate2::bufread::MultiGzDecoder::new(&message.body[..]).take(bytes_max as u64 + 1);
-    match decoder.read_to_end(&mut body) {
-        Ok(_) => Ok(body.into()),
-        Err(error) => {
-            Err(Failure::new(Code::MessageCorrupted, format_args!("the body is not gzip: {error}")))
-        }
-    }
 }
 
 fn user_properties(

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use apogee_client::raw::Link;
 use apogee_protocol::Command;
 use apogee_protocol::body::{ConsumerConnections, GroupConfig};
 use apogee_protocol::code::request;
-use apogee_protocol::header::{GroupRequest, RunningInfoRequest, SendRequest as ClassicSend};
+use apogee_protocol::header::{
+    DeleteRouteRequest, GroupRequest, RunningInfoRequest, SendRequest as ClassicSend,
+};
 use apogee_protocol::pop::{RetryPolicy, RetrySteps};
 use apogee_server::{Builder, Role};
 use tokio::join;
@@ -25,6 +28,21 @@ pub async fn pair(configure: impl Fn(Builder) -> Builder) -> (Rig, Rig) {
 async fn send_classic(rig: &Rig, topic: &str, body: &'static str) {
     let header = ClassicSend { topic, queue_id: -1, ..Default::default() };
     rig.classic().await.send(&header, body.into()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_topic_that_has_no_route_yet_is_not_taken_for_a_new_one() {
+    let rig = Rig::start(|builder| builder).await;
+    rig.put_topic("t", 1, "+message.type=FIFO").await;
+    let name_server = Link::connect(&rig.server.namesrv_address().to_string(), PATIENCE).await;
+    let forget = DeleteRouteRequest { topic: "t", cluster: None };
+    name_server
+        .unwrap()
+        .call(Command::new(request::DELETE_ROUTE).with_header(&forget))
+        .await
+        .unwrap();
+    let queues = rig.sdk().await.route("t").await.queues;
+    assert_eq!((queues.len(), queues[0].accepted_types.len()), (1, 1));
 }
 
 #[tokio::test]

@@ -1,8 +1,17 @@
 //! Bad input and limits, with the status of each.
 
+use std::convert::Infallible;
+
 use apogee_protocol::Command;
 use apogee_protocol::code::request;
 use apogee_protocol::header::PutTopicRequest;
+use bytes::Bytes;
+use futures_util::future::join_all;
+use futures_util::stream::{self, FuturesUnordered, StreamExt};
+use http_body_util::StreamBody;
+use hyper::body::Frame;
+use tokio_util::sync::CancellationToken;
+use tonic::body::Body;
 
 use crate::rig::*;
 
@@ -195,6 +204,8 @@ async fn bad_calls_leave_the_connection_serving() {
     for (bytes, code) in [
         (frame(2, &[0xFF, 0xFF]), Code::BadRequest),
         (frame(9, &[10]), Code::BadRequest),
+        (vec![0, 0], Code::BadRequest),
+        (vec![1, 0, 0, 0, 0], Code::BadRequest),
         ([frame(0, &[]), frame(0, &[])].concat(), Code::BadRequest),
         (frame(u32::MAX, &[]), Code::PayloadTooLarge),
     ] {
@@ -216,4 +227,31 @@ async fn bad_calls_leave_the_connection_serving() {
     let route: RouteResponse = sdk.call("QueryRoute", request).await;
     assert_eq!(route.queues.len(), 4);
     assert!(route.queues.iter().all(|queue| queue.broker.endpoints == endpoints));
+}
+
+#[tokio::test]
+async fn requests_beyond_a_connections_budget_wait_and_then_are_refused() {
+    let rig = Rig::start(|builder| builder).await;
+    let (sdk, ended) = (rig.sdk().await, CancellationToken::new());
+    // Each announces 16 MiB, and stalls. Four have room, and 256 may wait.
+    let stalled = || {
+        let prefix = Ok::<_, Infallible>(Frame::data(Bytes::from_static(&[0, 1, 0, 0, 0])));
+        let frames = stream::iter([prefix]).chain(stream::pending());
+        let frames = frames.take_until(ended.clone().cancelled_owned());
+        sdk.code_of_body("SendMessage", Body::new(StreamBody::new(frames)))
+    };
+    let mut calls = FuturesUnordered::from_iter((0..4 + 256 + 1).map(|_| stalled()));
+    assert_eq!(calls.next().await, Some(Code::TooManyRequests));
+    rig.sdk().await.send(message("t", "another connection")).await;
+    ended.cancel();
+    assert_eq!(calls.collect::<Vec<_>>().await, [Code::BadRequest; 4 + 256]);
+    sdk.send(message("t", "the same connection")).await;
+}
+
+#[tokio::test]
+async fn a_burst_of_twice_the_budget_is_read_to_its_end() {
+    let rig = Rig::start(|builder| builder.max_message_size(1000)).await;
+    let (sdk, large) = (rig.sdk().await, message("t", &"x".repeat(4 << 20)));
+    let codes = join_all((0..32).map(|_| sdk.code("SendMessage", one(large.clone()))));
+    assert_eq!(tokio::time::timeout(PATIENCE, codes).await.unwrap(), [Code::BodyTooLarge; 32]);
 }

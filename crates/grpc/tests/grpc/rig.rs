@@ -1,4 +1,3 @@
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -130,10 +129,12 @@ impl Sdk {
     }
 
     pub async fn code_of_bytes(&self, method: &str, bytes: Vec<u8>) -> Code {
-        let frame = Ok::<_, Infallible>(hyper::body::Frame::data(bytes::Bytes::from(bytes)));
-        let response = self
-            .post(method, Body::new(http_body_util::StreamBody::new(stream::iter([frame]))))
-            .await;
+        self.code_of_body(method, Body::new(http_body_util::Full::<bytes::Bytes>::from(bytes)))
+            .await
+    }
+
+    pub async fn code_of_body(&self, method: &str, body: Body) -> Code {
+        let response = self.post(method, body).await;
         let (decoder, status) =
             (ProstCodec::<(), StatusResponse>::raw_decoder(Default::default()), response.status());
         let mut frames = Streaming::new_response(decoder, response.into_body(), status, None, None);

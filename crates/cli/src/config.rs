@@ -120,7 +120,7 @@ fn closest<'a>(mistyped: &str, names: impl Iterator<Item = &'a str>) -> Option<&
     let mistyped = plain(mistyped.get(..100).unwrap_or(mistyped));
     let distances = names.map(|name| (strsim::osa_distance(&mistyped, &plain(name)), name));
     distances
-        .filter(|(distance, name)| *distance <= (name.len() / 4).min(2))
+        .filter(|(distance, name)| *distance <= (name.len().min(mistyped.len()) / 4).min(2))
         .min()
         .map(|(_, name)| name)
 }

@@ -6,16 +6,15 @@ use std::time::Duration;
 use anyhow::ensure;
 use apogee_client::offsets::MemoryStore;
 use apogee_client::{Client, Filter, Message, Position, Producer, Received};
+use apogee_protocol::body::system::TOOLS_GROUP;
 use clap::Args;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::output::{Format, time};
-use crate::session::{Globals, is_broken_pipe};
+use crate::session::{Globals, forgive_broken_pipe};
 
-/// The group that RocketMQ's own tools read with. No offset is saved under it.
-const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 const POP_MESSAGES_MAX: u64 = 32;
 /// A pop is never abandoned, or its messages would stay hidden. This is how soon one ends.
 const POP_WAIT: Duration = Duration::from_secs(1);
@@ -126,7 +125,7 @@ pub fn run(globals: &Globals, options: &Options) -> anyhow::Result<()> {
             _ => reader.pull().await,
         }
     });
-    result.or_else(|error| if is_broken_pipe(&error) { Ok(()) } else { Err(error) })
+    result.or_else(forgive_broken_pipe)
 }
 
 struct Reader<'a> {

@@ -6,6 +6,7 @@ use apogee_client::admin::{Admin, Group, GroupDescription, Subscription};
 use apogee_client::{ErrorKind, Position};
 use clap::{Args, Subcommand};
 use futures_util::{StreamExt, stream};
+use serde::Serialize;
 use serde_json::json;
 
 use crate::output::{Consent, Format, Report, age};
@@ -115,22 +116,40 @@ pub fn run(globals: &Globals, command: &Command) -> anyhow::Result<()> {
     })
 }
 
+/// A user may have the right to list a group, and none to look at it.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Listed<'a> {
+    Described(GroupDescription),
+    Refused { name: &'a str, error: String },
+}
+
 async fn list(admin: &Admin, output: Format) -> anyhow::Result<()> {
     let names = admin.groups().await?;
-    let mut descriptions =
-        stream::iter(&names).map(|name| admin.describe_group(name)).buffered(PARALLEL_DESCRIPTIONS);
-    let mut groups = Vec::new();
-    while let Some(description) = descriptions.next().await {
+    let mut descriptions = stream::iter(&names)
+        .map(async |name| (name, admin.describe_group(name).await))
+        .buffered(PARALLEL_DESCRIPTIONS);
+    let (mut groups, mut has_warned) = (Vec::new(), false);
+    while let Some((name, description)) = descriptions.next().await {
         match description {
-            // It was deleted meanwhile, or is not this user's to see.
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Refused) => {}
-            description => groups.push(description?),
+            // It was deleted meanwhile.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) if error.kind() == ErrorKind::Refused => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!("some groups are listed without figures: {error}");
+                }
+                groups.push(Listed::Refused { name, error: error.to_string() });
+            }
+            description => groups.push(Listed::Described(description?)),
         }
     }
     let headings = ["GROUP", "MEMBERS", "LAG", "WAITING FOR", "DEAD LETTERS"];
-    Ok(output.list(&groups, headings, |it| {
-        let (members, lag) = (it.members.len().to_string(), it.lag.to_string());
-        [it.name.clone(), members, lag, age(it.waiting_since), it.dead_letters.to_string()]
+    Ok(output.list(&groups, headings, |listed| match listed {
+        Listed::Described(it) => {
+            let (members, lag) = (it.members.len().to_string(), it.lag.to_string());
+            [it.name.clone(), members, lag, age(it.waiting_since), it.dead_letters.to_string()]
+        }
+        Listed::Refused { name, .. } => [*name, "-", "-", "-", "-"].map(String::from),
     })?)
 }
 

@@ -1,6 +1,5 @@
 //! The `apogee` command.
 
-mod admin;
 mod bench;
 mod cluster;
 mod config;

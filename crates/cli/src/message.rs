@@ -42,7 +42,7 @@ pub struct Named {
   apogee message find --key order-17
   apogee message find --topic orders --since 2h --until 1h")]
 pub struct Find {
-    /// Only messages with this key. The newest 64 are found.
+    /// Only messages with this key.
     #[arg(long)]
     key: Option<String>,
     /// The topic. With a key and no topic, up to 1,000 topics are searched.
@@ -96,22 +96,19 @@ pub fn run(globals: &Globals, command: &Command) -> anyhow::Result<()> {
 
 async fn find(admin: &Admin, options: &Find) -> anyhow::Result<Vec<Received>> {
     let is_recent = |it: &Received| options.since.is_none_or(|since| it.stored_at() >= since);
+    let (topic, mut before) = (options.topic.as_deref(), options.until.map(Bookmark::at));
     let mut found = Vec::new();
-    if let Some(key) = &options.key {
-        found = admin.find(key, options.topic.as_deref(), options.since).await?;
-        found.retain(|message| options.until.is_none_or(|until| message.stored_at() <= until));
-    } else if let Some(topic) = &options.topic {
-        let mut before = options.until.map(Bookmark::at);
-        while found.len() < options.limit && found.last().is_none_or(is_recent) {
-            let mut page =
-                admin.browse(topic, before, PAGE.min(options.limit - found.len())).await?;
-            found.append(&mut page.items);
-            let Some(next) = page.next else { break };
-            before = Some(next);
-        }
+    while found.len() < options.limit && found.last().is_none_or(is_recent) {
+        let limit = PAGE.min(options.limit - found.len());
+        let mut page = match &options.key {
+            Some(key) => admin.find(key, topic, options.since, before, limit).await?,
+            None => admin.browse(topic.unwrap_or_default(), before, limit).await?,
+        };
+        found.append(&mut page.items);
+        let Some(next) = page.next else { break };
+        before = Some(next);
     }
     found.retain(is_recent);
-    found.truncate(options.limit);
     Ok(found)
 }
 

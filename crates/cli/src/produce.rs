@@ -46,8 +46,8 @@ pub struct Options {
     #[arg(long, value_name = "KEY")]
     order_key: Option<String>,
     /// The message's id. A topic that deduplicates stores one message per id and body.
-    #[arg(long, value_name = "ID", requires = "body")]
-    unique_key: Option<String>,
+    #[arg(long, requires = "body")]
+    id: Option<String>,
     /// Deliver after this long, and print a handle for `apogee message recall`.
     #[arg(long, value_name = "DURATION", group = "when", value_parser = humantime::parse_duration)]
     delay: Option<Duration>,
@@ -169,7 +169,7 @@ impl Options {
         message = self.tag.iter().fold(message, Message::tag);
         message = self.keys.iter().fold(message, Message::key);
         message = self.order_key.iter().fold(message, Message::order_key);
-        message = self.unique_key.iter().fold(message, Message::unique_key);
+        message = self.id.iter().fold(message, Message::id);
         message = self.delay.into_iter().fold(message, Message::deliver_after);
         message = self.deliver_at.into_iter().fold(message, Message::deliver_at);
         message = self.delay_level.into_iter().fold(message, Message::delay_level);
@@ -191,7 +191,7 @@ impl Sender {
             ));
         }
         let mut builder = client.producer().timeout(globals.timeout);
-        if options.unique_key.is_some() {
+        if options.id.is_some() {
             builder = builder.retry_on_same_broker();
         }
         let producer = builder.start().await?;
@@ -230,21 +230,9 @@ fn print(globals: &Globals, answer: &Answer) -> anyhow::Result<()> {
         Answer::Stored(receipt) => receipt,
     };
     let (id, queue, offset) = (receipt.id(), receipt.queue(), receipt.offset());
-    let handle = receipt.recall_handle().map(ToString::to_string);
-    let text = match &handle {
+    let text = match receipt.recall_handle() {
         Some(handle) => format!("{id} {queue} recall handle {handle}"),
         None => format!("{id} {queue} offset {offset}"),
     };
-    let json = || {
-        json!({
-            "id": id,
-            "offset_id": receipt.offset_id(),
-            "topic": queue.topic(),
-            "broker": queue.broker(),
-            "queue": queue.id(),
-            "offset": offset,
-            "recall_handle": handle,
-        })
-    };
-    Ok(globals.output.print(text, json)?)
+    Ok(globals.output.print(text, || json!(receipt))?)
 }

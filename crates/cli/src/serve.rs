@@ -89,8 +89,9 @@ fn ready_line(settings: &Settings, server: &Server) -> String {
         Role::Namesrv => name_server,
         Role::Broker => broker,
     };
+    let scheme = if settings.requires_tls() { "https" } else { "http" };
     format!(
-        "Apogee {} boot success: {parts}, console http://{}, data {}",
+        "Apogee {} boot success: {parts}, console {scheme}://{}, data {}",
         env!("CARGO_PKG_VERSION"),
         server.http_address(),
         settings.data.display()

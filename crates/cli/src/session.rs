@@ -5,6 +5,7 @@ mod security;
 use std::io;
 use std::time::Duration;
 
+use apogee_client::admin::Admin;
 use apogee_client::{Client, ClientBuilder};
 use clap::Args;
 pub use security::{Security, read_secret};
@@ -56,6 +57,14 @@ impl Globals {
         runtime.shutdown_background();
         result
     }
+
+    pub fn with_admin(
+        &self,
+        command: impl AsyncFnOnce(&Admin, Format) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        self.with_client(async |client| command(&client.admin(), self.output).await)
+            .or_else(forgive_broken_pipe)
+    }
 }
 
 pub fn log_warnings() {
@@ -68,7 +77,10 @@ pub fn log_warnings() {
         .init();
 }
 
-/// Whether the reader of our output has had enough, as `head` does.
-pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+/// A reader that has had enough of the output, as `head` has, is no failure.
+pub fn forgive_broken_pipe(error: anyhow::Error) -> anyhow::Result<()> {
+    match error.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::BrokenPipe) => Ok(()),
+        _ => Err(error),
+    }
 }

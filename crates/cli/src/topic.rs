@@ -85,25 +85,10 @@ impl Settings {
         topic = self.dedup_entries.into_iter().fold(topic, Topic::dedup_entries);
         self.attribute.iter().fold(topic, |topic, (name, value)| topic.attribute(name, value))
     }
+}
 
-    fn ask_before_losing(
-        &self,
-        current: &TopicDescription,
-        consent: &Consent,
-    ) -> anyhow::Result<()> {
-        let cut = current.queues.iter().filter(|it| self.queues.is_some_and(|n| it.queue >= n));
-        let stranded: u64 = cut.map(|queue| queue.end - queue.first).sum();
-        if stranded > 0 {
-            consent.ask(&format!("put {stranded} messages out of consumers' reach"))?;
-        }
-        match self.retention.filter(|_| current.messages > 0).map(humantime::format_duration) {
-            Some(age) => consent.ask(&format!(
-                "expire any of the topic's {} messages that is older than {age}",
-                current.messages
-            )),
-            None => Ok(()),
-        }
-    }
+async fn ask_before_losing(admin: &Admin, topic: &Topic, consent: &Consent) -> anyhow::Result<()> {
+    admin.loss(topic).await?.map_or(Ok(()), |loss| consent.ask(&loss))
 }
 
 pub fn run(globals: &Globals, command: &Command) -> anyhow::Result<()> {
@@ -114,20 +99,16 @@ pub fn run(globals: &Globals, command: &Command) -> anyhow::Result<()> {
         }
         Command::Describe { topic } => describe(admin, output, topic).await,
         Command::Create { settings, consent } => {
-            // It may be new, and the right to create it gives none to look at it.
-            if let Ok(current) = admin.describe_topic(&settings.topic).await {
-                settings.ask_before_losing(&current, consent)?;
-            }
-            let (name, brokers) = (&settings.topic, admin.create_topic(settings.topic()).await?);
+            let topic = settings.topic();
+            ask_before_losing(admin, &topic, consent).await?;
+            let (name, brokers) = (&settings.topic, admin.create_topic(topic).await?);
             let text = format!("{name} is on {}", brokers.join(", "));
             Ok(output.print(text, || json!({ "topic": name, "brokers": brokers }))?)
         }
         Command::Update { settings, unset, consent } => {
-            let current = admin.describe_topic(&settings.topic).await?;
-            settings.ask_before_losing(&current, consent)?;
-            admin
-                .update_topic(unset.iter().fold(settings.topic(), Topic::without_attribute))
-                .await?;
+            let topic = unset.iter().fold(settings.topic(), Topic::without_attribute);
+            ask_before_losing(admin, &topic, consent).await?;
+            admin.update_topic(topic).await?;
             let name = &settings.topic;
             Ok(output.print(format!("updated {name}"), || json!({ "topic": name }))?)
         }

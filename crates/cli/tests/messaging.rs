@@ -103,10 +103,7 @@ fn only_what_is_committed_due_and_new_is_published() {
     node.run("produce t never --transaction rollback");
     node.run("produce t undecided --transaction unknown");
     node.run("produce t committed --transaction commit");
-    assert_eq!(
-        node.run("produce t once --unique-key k"),
-        node.run("produce t once --unique-key k")
-    );
+    assert_eq!(node.run("produce t once --id k"), node.run("produce t once --id k"));
     let sent = node.json("produce t recalled --delay 1h");
     let recall = format!("message recall {}", sent["recall_handle"].as_str().unwrap());
     assert_eq!(node.json(&recall)["id"], sent["id"]);

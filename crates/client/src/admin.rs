@@ -20,6 +20,7 @@ mod dead_letters;
 mod groups;
 mod health;
 mod json;
+mod loss;
 mod messages;
 mod page;
 mod pending;

@@ -54,13 +54,13 @@ impl Error {
         self.0.broker_code
     }
 
-    /// Hands back the message of a failed send. It keeps its unique key, so a topic that
+    /// Hands back the message of a failed send. It keeps its id, so a topic that
     /// deduplicates takes a second send of it for a retry.
     pub fn into_message(self) -> Option<Message> {
         self.0.messages.into_iter().next()
     }
 
-    /// Hands back the messages of a failed batch, each with its unique key.
+    /// Hands back the messages of a failed batch, each with its id.
     pub fn into_messages(self) -> Vec<Message> {
         self.0.messages
     }

@@ -35,7 +35,7 @@
 //!
 //! Delivery is at least once, so a handler should tolerate seeing a [`Received::id`] twice.
 
-#![warn(missing_docs)]
+#![warn(missing_docs, missing_debug_implementations, unnameable_types)]
 
 pub mod admin;
 pub mod allocate;
@@ -52,6 +52,7 @@ pub mod offsets;
 mod producer;
 mod queue;
 #[doc(hidden)]
+#[allow(missing_debug_implementations)]
 pub mod raw;
 mod received;
 mod security;
@@ -59,6 +60,8 @@ mod trace;
 mod unique_key;
 pub mod users;
 
+#[doc(no_inline)]
+pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
 pub use compression::Compression;
 pub use consumer::{

@@ -144,13 +144,14 @@ impl Message {
     }
 
     /// Chooses the message's id, of up to 128 visible ASCII characters, which the producer
-    /// otherwise makes up. A topic that deduplicates stores one message per id and body.
+    /// otherwise makes up. A topic that deduplicates stores one message per id and body. RocketMQ
+    /// calls it the unique key.
     #[must_use]
-    pub fn unique_key(mut self, key: impl AsRef<str>) -> Self {
-        let key = key.as_ref();
+    pub fn id(mut self, id: impl AsRef<str>) -> Self {
+        let key = id.as_ref();
         if key.len() > UNIQUE_KEY_BYTES_MAX || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
             let limit = UNIQUE_KEY_BYTES_MAX;
-            self.note_mistake(format!("a unique key has up to {limit} visible ASCII characters"));
+            self.note_mistake(format!("an id has up to {limit} visible ASCII characters"));
         }
         self.with(property::UNIQUE_KEY, key)
     }
@@ -211,8 +212,8 @@ impl Message {
         &self.body
     }
 
-    /// The unique key: the chosen one, or the one given by the first attempt to send.
-    pub fn id(&self) -> Option<&str> {
+    /// The id: the chosen one, or the one given by the first attempt to send.
+    pub fn get_id(&self) -> Option<&str> {
         self.get_property(property::UNIQUE_KEY)
     }
 
@@ -290,7 +291,7 @@ impl fmt::Debug for Message {
         formatter
             .debug_struct("Message")
             .field("topic", &self.topic)
-            .field("id", &self.id())
+            .field("id", &self.get_id())
             .field("body_bytes", &self.body.len())
             .finish_non_exhaustive()
     }
@@ -316,7 +317,7 @@ mod tests {
             (message().tag("a\u{2}TRAN_MSG\u{1}true"), "byte 1 or 2"),
             (message().property("UNIQ_KEY", "x"), "belongs to RocketMQ"),
             (message().property("large", "x".repeat(40_000)), "properties have"),
-            (message().unique_key("two words"), "visible ASCII"),
+            (message().id("two words"), "visible ASCII"),
             (message().trace_context("00-12-34-01"), "traceparent"),
             (message().queue(Queue::new("other", "broker", 0)), "not of the topic"),
             (Message::reply_to(&plain, "body"), "not a request"),

@@ -143,7 +143,7 @@ impl Producer {
         // One broker that hangs must not use up the time of a request that another can serve.
         let _ = tokio::time::timeout(timeout / 4, self.meet_brokers(message.topic())).await;
         let id = unique_key::generate(clock::now_millis());
-        if message.id().is_none() {
+        if message.get_id().is_none() {
             message.set(property::UNIQUE_KEY, id.as_str());
         }
         message.set(property::CORRELATION_ID, id.as_str());

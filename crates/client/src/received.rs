@@ -244,7 +244,7 @@ impl ReceivedBuilder {
     pub fn build(self) -> Received {
         let Self { mut message, offset, retries, stored_at } = self;
         let time = clock::millis(clock::since_epoch(stored_at));
-        if message.id().is_none() {
+        if message.get_id().is_none() {
             message.set(property::UNIQUE_KEY, unique_key::generate(time).as_str());
         }
         let queue = message.queue.take();

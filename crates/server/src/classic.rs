@@ -22,7 +22,7 @@ use std::time::Duration;
 use apogee_protocol::Command;
 use apogee_remoting::Reply;
 pub use broker::BrokerSession;
-pub use failure::Failure;
+pub(crate) use failure::Failure;
 use futures_util::FutureExt;
 pub use name_server::NameServerSession;
 

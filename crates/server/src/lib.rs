@@ -8,9 +8,10 @@
 //! node.stop().await?;
 //! # Ok(()) }
 //! ```
-#![warn(missing_docs)]
+#![warn(missing_docs, missing_debug_implementations, unnameable_types)]
 
 mod access;
+mod address;
 mod builder;
 mod classic;
 mod error;

@@ -11,7 +11,7 @@ use apogee_replica::{Door, MEMBERS_MAX, NodeId, Relayed};
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
-use crate::builder::split_address;
+use crate::address::port_of;
 use crate::listen::{Connections, Ends, IDLE_TIMEOUT, Port};
 use crate::relay::ReplicaSession;
 use crate::{Builder, Error, Role};
@@ -90,10 +90,6 @@ impl Builder {
             None => Ok(Some((node_id, peers))),
         }
     }
-}
-
-pub(crate) fn port_of(address: &str) -> Option<u16> {
-    split_address(address)?.1
 }
 
 fn parse_peers(text: &str) -> Result<Peers, Error> {

@@ -1,3 +1,4 @@
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::builder::split_advertised;
+use crate::address::split_advertised;
 use crate::listen::{Connections, Ends, Opener, Port};
 use crate::relay::{ReplicaRoutes, ReplicaSession};
 use crate::replication::PeerPort;
@@ -172,6 +173,16 @@ impl Server {
             stop_on_drop: stop.drop_guard(),
             outcome: outcome.boxed().shared(),
         })
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Server")
+            .field("namesrv_address", &self.namesrv_address)
+            .field("broker_address", &self.broker_address)
+            .finish_non_exhaustive()
     }
 }
 

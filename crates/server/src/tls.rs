@@ -31,7 +31,7 @@ pub(crate) struct TlsSettings {
 
 impl Builder {
     /// Whether the ports take TLS. The default is [`TlsMode::Allow`].
-    pub fn tls(mut self, mode: TlsMode) -> Self {
+    pub fn tls_mode(mut self, mode: TlsMode) -> Self {
         self.tls.mode = mode;
         self
     }

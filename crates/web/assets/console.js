@@ -81,8 +81,11 @@
     return values;
   }
 
-  /** @param {HTMLFormElement} form */
-  async function send(form) {
+  /**
+   * @param {HTMLFormElement} form
+   * @param {HTMLElement | null} button what was pressed
+   */
+  async function send(form, button) {
     const { method, url = "", next, done = "", raw } = form.dataset;
     const { name = "", ...values } = valuesOf(form);
     /** @param {string} path */
@@ -94,9 +97,17 @@
       body = text;
       target.search = new URLSearchParams(query).toString();
     }
-    const response = await fetch(target, { method, body });
-    const answer = response.status === 204 ? {} : await response.json();
-    if (!response.ok) throw new Error(answer.error);
+    /** @param {string} body */
+    const ask = async (body) => {
+      const response = await fetch(target, { method, body });
+      return response.status === 204 ? {} : response.json();
+    };
+    let answer = await ask(body);
+    if (answer.loss) {
+      if (!(await confirmed(`This will ${answer.loss}.`, button))) throw new Error("Nothing was changed.");
+      answer = await ask(JSON.stringify({ ...values, force: true }));
+    }
+    if (answer.error) throw new Error(answer.error);
     const more = answer.more ? " There may be more." : "";
     sessionStorage.setItem("toast", done.replace(/\{(\w+)\}/, (_, field) => answer[field]) + more);
     if (next === undefined) location.reload();
@@ -113,7 +124,7 @@
     if (question && !(await confirmed(question, event.submitter))) return;
     form.ariaBusy = "true";
     try {
-      await send(form);
+      await send(form, event.submitter);
     } catch (error) {
       form.ariaBusy = null;
       const text = error instanceof Error ? error.message : String(error);

@@ -107,6 +107,22 @@ test("a topic is created, sent to, and its message found by keyboard", async () 
   await see("7b 22 73 75 6d");
 });
 
+test("a shorter retention is saved only after a question", async () => {
+  const retention = async () =>
+    JSON.parse(await apogee("topic", "describe", "orders", "-o", "json")).attributes.retention;
+  const question = page.getByRole("dialog", { name: "Confirm" });
+  await page.goto("/topics/orders");
+  await submit("Edit", { Retention: "1d" }, "Save");
+  await see("older than 1day", question);
+  await press("Cancel", question);
+  await see("Nothing was changed");
+  assert.equal(await retention(), "7d");
+  await press("Save", dialog());
+  await press("Save", question);
+  await see("The topic is changed");
+  assert.equal(await retention(), "1d");
+});
+
 test("the live tail shows a message without a reload", async () => {
   await page.goto("/topics/orders?live=1");
   await apogee("produce", "orders", "just-arrived");
@@ -155,7 +171,7 @@ test("a timer is cancelled and a transaction committed, each after a question", 
 });
 
 test("markup in a message stays text on every page", async () => {
-  const marked = ["--key", MARKUP, "--tag", MARKUP, "--unique-key", MARKUP, "-p", `note=${MARKUP}`];
+  const marked = ["--key", MARKUP, "--tag", MARKUP, "--id", MARKUP, "-p", `note=${MARKUP}`];
   await apogee("produce", "orders", MARKUP, ...marked, "--delay", "1h");
   await apogee("produce", "orders", MARKUP, ...marked, "--transaction", "unknown");
   await apogee("produce", "orders", JSON.stringify({ [MARKUP]: MARKUP }), ...marked);

@@ -13,11 +13,18 @@ use crate::{api, pages};
 pub struct Failure {
     pub status: StatusCode,
     pub text: String,
+    /// What the request would lose if it were forced. The console asks with these words.
+    loss: Option<String>,
 }
 
 impl Failure {
     pub fn new(status: StatusCode, text: impl ToString) -> Self {
-        Self { status, text: text.to_string() }
+        Self { status, text: text.to_string(), loss: None }
+    }
+
+    pub fn of_loss(loss: String) -> Self {
+        let text = format!("this would {loss}; set force to go ahead");
+        Self { status: StatusCode::CONFLICT, text, loss: Some(loss) }
     }
 
     pub fn invalid(text: impl ToString) -> Self {
@@ -45,7 +52,11 @@ impl Failure {
             "/metrics" | "/healthz" | "/readyz" => (self.status, self.text + "\n").into_response(),
             // With a challenge, a browser would put its own dialog over the console's.
             path if path.starts_with("/api/") => {
-                (self.status, api::json(&json!({ "error": self.text }))).into_response()
+                let body = match self.loss {
+                    Some(loss) => json!({ "error": self.text, "loss": loss }),
+                    None => json!({ "error": self.text }),
+                };
+                (self.status, api::json(&body)).into_response()
             }
             _ if is_unknown => {
                 let next = uri.path_and_query().map_or("/", |next| next.as_str());

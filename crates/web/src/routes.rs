@@ -33,15 +33,32 @@ pub enum Need {
 pub struct Route {
     pub method: Method,
     pub path: &'static str,
+    /// What the API takes in the query. A name that ends in a dot is a prefix.
+    parameters: &'static [&'static str],
     pub need: Need,
     handler: for<'a> fn(&'a Call) -> BoxFuture<'a, Answer>,
 }
 
+impl Route {
+    /// A script that misplaces `dry_run`, or misspells `until`, must not be served as if it had not.
+    fn check_query(&self, call: &Call) -> Result<(), Failure> {
+        let is_known = |name: &str| {
+            let matches = |it: &&str| name == *it || it.ends_with('.') && name.starts_with(it);
+            !self.path.starts_with("/api/") || self.parameters.iter().any(matches)
+        };
+        match call.query.iter().find(|(name, _)| !is_known(name)) {
+            Some((name, _)) => Err(Failure::invalid(format!("there is no parameter {name:?}"))),
+            None => Ok(()),
+        }
+    }
+}
+
 macro_rules! table {
-    ($($method:ident $path:literal, $need:expr, $handler:path;)*) => {
+    ($($method:ident $path:literal $([$($parameter:literal)*])?, $need:expr, $handler:path;)*) => {
         &[$(Route {
             method: Method::$method,
             path: $path,
+            parameters: &[$($($parameter),*)?],
             need: $need,
             handler: |call| Box::pin($handler(call)),
         }),*]
@@ -77,31 +94,35 @@ pub static ROUTES: &[Route] = table! {
     GET "/api/v1/brokers", Cluster(Action::GET), api::cluster::brokers;
     GET "/api/v1/findings", Cluster(Action::GET), api::cluster::findings;
 
-    GET "/api/v1/topics", Cluster(LIST), api::topics::list;
+    GET "/api/v1/topics" ["q" "all" "after" "limit"], Cluster(LIST), api::topics::list;
     GET "/api/v1/topics/{topic}", Topic(READ), api::topics::describe;
     PUT "/api/v1/topics/{topic}", Topic(Action::CREATE), api::topics::create;
     PATCH "/api/v1/topics/{topic}", Topic(Action::CREATE.or(Action::UPDATE)), api::topics::update;
     DELETE "/api/v1/topics/{topic}", Topic(Action::DELETE), api::topics::delete;
-    GET "/api/v1/topics/{topic}/messages", Topic(READ), api::messages::browse;
-    POST "/api/v1/topics/{topic}/messages", Topic(Action::PUB), api::messages::send;
+    GET "/api/v1/topics/{topic}/messages" ["until" "before" "limit"],
+        Topic(READ), api::messages::browse;
+    POST "/api/v1/topics/{topic}/messages" ["tag" "key" "order_key" "id" "delay" "property."],
+        Topic(Action::PUB), api::messages::send;
 
-    GET "/api/v1/groups", Cluster(LIST), api::groups::list;
+    GET "/api/v1/groups" ["q" "after" "limit"], Cluster(LIST), api::groups::list;
     GET "/api/v1/groups/{group}", Group(READ), api::groups::describe;
     PUT "/api/v1/groups/{group}", Group(Action::CREATE), api::groups::create;
     PATCH "/api/v1/groups/{group}", Group(Action::CREATE.or(Action::UPDATE)), api::groups::update;
     DELETE "/api/v1/groups/{group}", Group(Action::DELETE), api::groups::delete;
     POST "/api/v1/groups/{group}/seek", Group(Action::UPDATE), api::groups::seek;
-    GET "/api/v1/groups/{group}/dead-letters", Group(READ), api::groups::dead_letters;
+    GET "/api/v1/groups/{group}/dead-letters" ["until" "before" "limit"],
+        Group(READ), api::groups::dead_letters;
     POST "/api/v1/groups/{group}/redrive", Group(Action::UPDATE), api::groups::redrive;
 
-    GET "/api/v1/messages", AnyUser, api::messages::find;
-    GET "/api/v1/messages/{id}", AnyUser, api::messages::get;
-    GET "/api/v1/messages/{id}/trace", AnyUser, api::messages::trace;
-    GET "/api/v1/timers", AnyUser, api::pending::timers;
-    DELETE "/api/v1/timers/{id}", AnyUser, api::pending::cancel;
-    GET "/api/v1/transactions", AnyUser, api::pending::transactions;
-    POST "/api/v1/transactions/{id}/commit", AnyUser, api::pending::commit;
-    POST "/api/v1/transactions/{id}/rollback", AnyUser, api::pending::rollback;
+    GET "/api/v1/messages" ["key" "topic" "since" "until" "before" "limit"],
+        AnyUser, api::messages::find;
+    GET "/api/v1/messages/{id}" ["topic"], AnyUser, api::messages::get;
+    GET "/api/v1/messages/{id}/trace" ["topic"], AnyUser, api::messages::trace;
+    GET "/api/v1/timers" ["topic" "after" "limit"], AnyUser, api::pending::timers;
+    DELETE "/api/v1/timers/{id}" ["topic"], AnyUser, api::pending::cancel;
+    GET "/api/v1/transactions" ["topic" "after" "limit"], AnyUser, api::pending::transactions;
+    POST "/api/v1/transactions/{id}/commit" ["topic"], AnyUser, api::pending::commit;
+    POST "/api/v1/transactions/{id}/rollback" ["topic"], AnyUser, api::pending::rollback;
 };
 
 /// Pages take scripts and styles from this server alone, and go in no frame.
@@ -140,6 +161,7 @@ async fn serve(route: &Route, Extension((site, arrival)): Shared, request: Reque
     let mut call = Call::new(site.clone(), arrival, parts, name.unwrap_or_default());
     let answer = async {
         guard::admit(&mut call, route.need).await?;
+        route.check_query(&call)?;
         call.read_body(body).await?;
         // A probe must not wait behind slow calls.
         let _turn = match route.need {

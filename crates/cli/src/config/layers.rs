@@ -182,15 +182,13 @@ fn add_layer(entries: &mut Vec<Entry>, layer: Vec<Entry>) -> anyhow::Result<()> 
 }
 
 fn environment(warnings: &mut Vec<String>) -> anyhow::Result<Vec<Entry>> {
-    let names: Vec<_> =
-        keys().map(|key| format!("APOGEE_{}", key.to_uppercase().replace('-', "_"))).collect();
+    let variable = |key: &str| format!("APOGEE_{}", key.to_uppercase().replace('-', "_"));
+    let names: Vec<_> = keys().map(variable).collect();
     for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-        if let Some(meant) = name
-            .strip_prefix("APOGEE_")
-            .filter(|_| !names.contains(&name))
-            .and_then(|rest| closest(rest, keys()))
+        if let Some(rest) = name.strip_prefix("APOGEE_").filter(|_| !names.contains(&name))
+            && let Some(meant) = closest(rest, keys()).map(variable)
         {
-            warnings.push(format!("{name} is no setting and has no effect; the variable for {meant} is spelled otherwise"));
+            warnings.push(format!("{name} is no setting and has no effect; did you mean {meant}?"));
         }
     }
     let mut entries = Vec::new();

@@ -223,6 +223,10 @@ fn secret(text: Option<&str>, file: Option<&Path>) -> anyhow::Result<Option<Stri
 }
 
 impl Settings {
+    pub fn requires_tls(&self) -> bool {
+        matches!(self.tls_mode, Tls::Require)
+    }
+
     pub fn builder(&self) -> anyhow::Result<Builder> {
         let mut builder = Server::builder(&self.data)
             .flush(match self.flush {
@@ -296,7 +300,7 @@ impl Settings {
         };
         builder = self.tls_client_ca.iter().fold(builder, Builder::tls_client_authority);
         builder = self.tls_ca.iter().fold(builder, Builder::tls_authority);
-        Ok(builder.insecure(self.insecure).tls(match self.tls_mode {
+        Ok(builder.insecure(self.insecure).tls_mode(match self.tls_mode {
             Tls::Off => TlsMode::Off,
             Tls::Allow => TlsMode::Allow,
             Tls::Require => TlsMode::Require,

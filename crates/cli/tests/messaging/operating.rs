@@ -1,5 +1,6 @@
 //! The operator's commands.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::Node;
@@ -23,7 +24,15 @@ fn what_cannot_be_undone_needs_consent() {
     assert_eq!(node.json("topic describe t")["attributes"].to_string(), r#"{"retention":"7days"}"#);
     node.pipe("produce t", b"a\nb\nc\nd");
     assert!(node.complaint("topic update t --queues 1").contains("out of consumers' reach"));
-    assert!(node.complaint("topic update t --retention 1s").contains("older than 1s"));
+    for (change, age) in [
+        ("update t --retention 1s", "1s"),
+        ("create t --attribute retention=1h", "1h"),
+        ("update t --unset retention", "3days"),
+        ("update t --unset retention --attribute reserve.time=2", "2h"),
+    ] {
+        assert!(node.complaint(&format!("topic {change}")).contains(&format!("older than {age}")));
+    }
+    node.run("topic update t --retention 8d");
     assert!(node.complaint("topic delete TBW102 --yes").contains("auto-creation"));
     assert!(node.complaint("topic delete t").contains("its 4 messages; add --yes"));
     assert_eq!(node.run("topic list"), "t\n");
@@ -36,6 +45,9 @@ fn what_cannot_be_undone_needs_consent() {
 fn a_seek_is_shown_before_it_is_made() {
     let node = Node::start();
     node.pipe("produce t", b"a\nb\nc");
+    node.run("group create g");
+    let preview = node.run("group seek g t --to latest --dry-run");
+    assert!(preview.ends_with("g would replay 0 messages and skip 3\n"), "{preview}");
     node.run("consume t --count 3 --group g");
     let preview = node.run("group seek g t --to 1 --dry-run");
     assert!(preview.ends_with("g would replay 2 messages and skip 0\n"), "{preview}");
@@ -68,6 +80,17 @@ fn a_message_is_found_and_traced_and_cannot_drive_the_terminal() {
         (&"stored".into(), &"consumed".into())
     );
     assert!(node.complaint("message trace nothing").contains("no message has the id"));
+}
+
+#[test]
+fn a_key_is_found_behind_many_newer_messages() {
+    let node = Node::start();
+    node.run("produce t oldest --key k");
+    let stored_at = node.json("message find --key k")["stored_at"].as_str().unwrap().to_owned();
+    node.pipe("produce t --key k", &b"newer\n".repeat(1100));
+    assert_eq!(node.json(&format!("message find --key k --until {stored_at}"))["body"], "oldest");
+    let all = node.run("message find --key k --limit 2000 -o json");
+    assert_eq!((all.lines().count(), BTreeSet::from_iter(all.lines()).len()), (1101, 1101));
 }
 
 #[test]

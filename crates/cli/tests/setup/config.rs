@@ -145,6 +145,15 @@ fn keys_without_effect_are_listed_once() {
 }
 
 #[test]
+fn only_a_variable_that_resembles_a_setting_gets_a_warning() {
+    let desk = Desk::new();
+    let others = "APOGEE_BIN=a APOGEE_USER=b APOGEE_SECRET=c APOGEE_PORT=d APOGEE_SERVICE_HOST=e";
+    assert_eq!(desk.attempt(&format!("{others} config check")).errors, "");
+    let errors = desk.attempt("APOGEE_BROKERPORT=1 config check").errors;
+    assert!(errors.contains("did you mean APOGEE_BROKER_PORT?"), "{errors}");
+}
+
+#[test]
 fn secrets_are_never_printed() {
     let desk = Desk::new();
     desk.write("a.conf", "authenticationEnabled=true\ninitAuthenticationUser={\"username\":\"root\",\"password\":\"hunter2\"}");

@@ -89,9 +89,8 @@ impl Desk {
         let mut ready = String::new();
         BufReader::new(process.stdout.take().unwrap()).read_line(&mut ready).unwrap();
         let addresses = ready.split([' ', ',']).filter(|word| word.starts_with("127.0.0.1:"));
-        let console = ready.split([' ', ',']).filter(|word| word.contains("://")).collect();
-        let node = Node { process, addresses: addresses.map(Into::into).collect(), console, log };
-        assert!(ready.contains("boot success"), "{}", node.log());
+        let node = Node { process, addresses: addresses.map(Into::into).collect(), ready, log };
+        assert!(node.ready.contains("boot success"), "{}", node.log());
         node
     }
 }
@@ -100,7 +99,8 @@ struct Node {
     process: Child,
     /// The name server's and then the broker's, as far as the node has them.
     addresses: Vec<String>,
-    console: String,
+    /// The line that says `boot success`.
+    ready: String,
     log: PathBuf,
 }
 

@@ -3,7 +3,8 @@ use std::net::TcpListener;
 use crate::{Desk, Node, tls};
 
 fn http_port(node: &Node) -> &str {
-    node.console.rsplit(':').next().unwrap()
+    let console = node.ready.split([' ', ',']).find(|word| word.contains("://")).unwrap();
+    console.rsplit(':').next().unwrap()
 }
 
 #[test]

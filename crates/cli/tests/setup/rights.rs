@@ -109,6 +109,19 @@ fn users_and_rules_count_at_once_and_survive_a_crash() {
 }
 
 #[test]
+fn a_group_that_may_not_be_described_is_still_listed() {
+    let desk = Desk::new();
+    let node = desk.start("node", SERVE);
+    let admin = signed(&node, "admin", "sesame");
+    let secret = desk.run(&format!("{admin} user create app"));
+    desk.run(&format!("{admin} user allow app list Cluster:*"));
+    desk.run(&format!("{admin} group create mailer"));
+    let listed = desk.attempt(&format!("{} group list", signed(&node, "app", secret.trim())));
+    assert!(listed.is_success && listed.output.contains("mailer  -"), "{}", listed.output);
+    assert!(listed.errors.contains("lacks the right"), "{}", listed.errors);
+}
+
+#[test]
 fn audit_mode_logs_what_it_would_refuse_once() {
     let desk = Desk::new();
     let node = desk.start("node", &format!("{SERVE} --auth audit"));

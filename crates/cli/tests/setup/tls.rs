@@ -61,6 +61,7 @@ fn a_mode_can_forbid_or_require_it() {
         desk.run(&format!("{} {served} produce t body", node.flags()));
         desk.fails(&format!("{} {refused} produce t body", node.flags()), "name server");
         node.logs(reason);
+        assert_eq!(node.ready.contains("console https://"), mode == "require", "{}", node.ready);
     }
 }
 

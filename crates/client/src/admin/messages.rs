@@ -1,6 +1,7 @@
 //! Finding a message by id or key, and telling what has become of it.
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
 use apogee_protocol::code::request;
@@ -14,13 +15,14 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
-use super::{Admin, Bookmark, json, unless};
+use super::{Admin, Bookmark, Page, json, unless};
 use crate::{Error, ErrorKind, Received, clock};
 
 /// Keys are indexed by topic, so a search that names none has to ask about each.
 const SEARCHED_TOPICS_MAX: usize = 1000;
 const PARALLEL_SEARCHES: usize = 8;
-const FOUND_MAX: usize = 64;
+/// Apache gives at most 64.
+const MATCHES_PER_QUERY: i32 = 1024;
 
 /// What [`Admin::trace`] tells.
 #[derive(Clone, Debug, Serialize)]
@@ -79,29 +81,47 @@ impl Admin {
                     Ok(Vec::from_iter(self.view(&broker, journey.position).await?))
                 }
                 Some(None) => Ok(Vec::new()),
-                None => self.query(&broker, &topic, id, 0, true).await,
+                None => self.query(&broker, &topic, id, 0..=i64::MAX, true).await,
             }
         });
         found.await?.into_iter().max_by_key(Bookmark::of).ok_or_else(|| no_message(id))
     }
 
-    /// The newest 64 messages that have this key and were stored since a time, newest first.
-    /// Without a topic, up to 1,000 are searched.
+    /// Up to `limit` messages that have this key and were stored since a time, newest first: the
+    /// latest, or those before a bookmark. Without a topic, up to 1,000 are searched.
+    ///
+    /// Brokers are asked by time. So of one key's messages in one millisecond, only the newest
+    /// 1,024 or 4 MiB are found, and Apache's list ends at a second that has over 64.
     pub async fn find(
         &self,
         key: &str,
         topic: Option<&str>,
         since: Option<SystemTime>,
-    ) -> Result<Vec<Received>, Error> {
+        before: Option<Bookmark>,
+        limit: usize,
+    ) -> Result<Page<Received>, Error> {
         let since = since.map_or(0, |since| clock::millis(clock::since_epoch(since)));
-        let query = |broker: String, topic: String| async move {
-            self.query(&broker, &topic, key, since, false).await
+        let walk_back = |broker: String, topic: String| async move {
+            let (mut found, mut before) = (Vec::new(), before);
+            let mut until = before.map_or(i64::MAX, |before| before.0.time);
+            while found.len() <= limit && since <= until {
+                let mut part = self.query(&broker, &topic, key, since..=until, false).await?;
+                let oldest = part.iter().map(Bookmark::of).min();
+                let Some(oldest) = oldest.filter(|oldest| oldest.0.time <= until) else { break };
+                part.retain(|message| before.is_none_or(|before| Bookmark::of(message) < before));
+                // An answer may end in the middle of a millisecond, so that one is asked for again.
+                until = oldest.0.time - i64::from(part.is_empty());
+                before = Some(before.map_or(oldest, |before| before.min(oldest)));
+                found.append(&mut part);
+            }
+            Ok(found)
         };
-        let mut found = self.search(topic, query).await?;
-        found.sort_by_key(|message| std::cmp::Reverse(Bookmark::of(message)));
-        found.dedup_by(|one, other| one.offset_id() == other.offset_id());
-        found.truncate(FOUND_MAX);
-        Ok(found)
+        let mut items = self.search(topic, walk_back).await?;
+        items.sort_by_key(|message| std::cmp::Reverse(Bookmark::of(message)));
+        items.dedup_by(|one, other| one.offset_id() == other.offset_id());
+        let has_more = items.len() > limit;
+        items.truncate(limit);
+        Ok(Page { next: items.last().filter(|_| has_more).map(Bookmark::of), items })
     }
 
     /// Where a message is, from the broker's own records. Takes what [`message`](Self::message)
@@ -240,15 +260,15 @@ impl Admin {
         broker: &str,
         topic: &str,
         key: &str,
-        begin_time: i64,
+        times: RangeInclusive<i64>,
         by_unique_key: bool,
     ) -> Result<Vec<Received>, Error> {
         let request = Command::new(request::QUERY_MESSAGE).with_header(&QueryMessageRequest {
             topic: &self.wire_topic(topic)?,
             key,
-            max_count: FOUND_MAX as i32,
-            begin_time,
-            end_time: i64::MAX,
+            max_count: MATCHES_PER_QUERY,
+            begin_time: *times.start(),
+            end_time: *times.end(),
             by_unique_key,
         });
         let answer = unless(self.ask(broker, request).await, &[QUERY_NOT_FOUND, TOPIC_NOT_EXIST])?;

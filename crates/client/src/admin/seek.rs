@@ -39,6 +39,20 @@ pub struct Move {
     pub from: Option<u64>,
     /// The offset that it goes on from.
     pub to: u64,
+    /// The oldest offset that had not expired.
+    pub first: u64,
+}
+
+impl Move {
+    /// How many messages the group will get a second time.
+    pub fn replayed(&self) -> u64 {
+        self.from.unwrap_or(0).saturating_sub(self.to)
+    }
+
+    /// How many waiting messages the group will never get. Without an offset, all are waiting.
+    pub fn skipped(&self) -> u64 {
+        self.to.saturating_sub(self.from.unwrap_or(0).max(self.first))
+    }
 }
 
 impl SeekPlan {
@@ -60,12 +74,12 @@ impl SeekPlan {
 
     /// How many messages the group will get a second time.
     pub fn replayed(&self) -> u64 {
-        self.moves.iter().filter_map(|it| it.from?.checked_sub(it.to)).sum()
+        self.moves.iter().map(Move::replayed).sum()
     }
 
     /// How many waiting messages the group will never get.
     pub fn skipped(&self) -> u64 {
-        self.moves.iter().filter_map(|it| it.to.checked_sub(it.from?)).sum()
+        self.moves.iter().map(Move::skipped).sum()
     }
 }
 
@@ -84,13 +98,15 @@ impl Admin {
                 format!("the members of {group} keep their own offsets, since it broadcasts");
             return Err(Error::invalid(text));
         }
-        let offsets = try_join_all(queues.iter().map(|it| self.client.offset_at(it, to))).await?;
-        let moves = queues.iter().zip(offsets).map(|(queue, to)| {
+        let offsets =
+            |place| try_join_all(queues.iter().map(move |it| self.client.offset_at(it, place)));
+        let (firsts, targets) = tokio::try_join!(offsets(Position::Earliest), offsets(to))?;
+        let moves = queues.iter().zip(firsts).zip(targets).map(|((queue, first), to)| {
             let place = places.queues.iter().find(|place| {
                 (&*place.topic, &*place.broker, place.queue) == (topic, queue.broker(), queue.id())
             });
             let from = place.map(|place| place.committed);
-            Move { broker: queue.broker().into(), queue: queue.id(), from, to }
+            Move { broker: queue.broker().into(), queue: queue.id(), from, to, first }
         });
         Ok(SeekPlan { group: group.into(), topic: topic.into(), moves: moves.collect() })
     }

@@ -29,11 +29,11 @@ const ROUTE_POLL_INTERVAL: Duration = Duration::from_millis(50);
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Topic {
-    name: String,
-    queues: Option<u32>,
+    pub(super) name: String,
+    pub(super) queues: Option<u32>,
     cluster: Option<String>,
     /// `None` removes one.
-    attributes: BTreeMap<String, Option<String>>,
+    pub(super) attributes: BTreeMap<String, Option<String>>,
 }
 
 impl Topic {

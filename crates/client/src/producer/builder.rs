@@ -93,14 +93,14 @@ impl<P> ProducerBuilder<P> {
     }
 
     /// Sets how often a failed send is tried again: twice by default, and at most 1,000 times.
-    pub fn retries(mut self, retries: u32) -> Self {
+    pub fn max_retries(mut self, retries: u32) -> Self {
         self.settings.retries = retries;
         self
     }
 
     /// Keeps a message on one broker once it may be stored there, because a topic deduplicates on
     /// each broker separately. That covers retries, a message that an error handed back, and a
-    /// [chosen unique key](Message::unique_key), which then also chooses the broker.
+    /// [chosen id](Message::id), which then also chooses the broker.
     pub fn retry_on_same_broker(mut self) -> Self {
         self.settings.same_broker = true;
         self
@@ -153,7 +153,7 @@ impl<P> ProducerBuilder<P> {
         shared.check_open()?;
         check_duration("timeout", settings.timeout)?;
         check_duration("slow_broker_threshold", settings.slow_after)?;
-        check_range("retries", settings.retries, 0..=1000)?;
+        check_range("max_retries", settings.retries, 0..=1000)?;
         check_range("max_message_bytes", settings.message_bytes_max, 1..=15 << 20)?;
         check_range("max_pending_bytes", settings.pending_bytes_max, 1..=32 << 20)?;
         let group = group.map(|group| shared.registry.group_name(&group)).transpose()?;

@@ -83,7 +83,7 @@ impl Flight {
             "send",
             messaging.system = "rocketmq",
             messaging.destination.name = first.topic(),
-            messaging.message.id = first.id(),
+            messaging.message.id = first.get_id(),
             traceparent = first.get_property(property::TRACE_CONTEXT),
         );
         let (result, landing) = oneshot::channel();

@@ -43,7 +43,8 @@ impl Parcel {
             }
         }
         for (index, message) in messages.iter_mut().enumerate() {
-            let has_key = if index == 0 { parcel.has_known_key } else { message.id().is_some() };
+            let has_key =
+                if index == 0 { parcel.has_known_key } else { message.get_id().is_some() };
             if has_key {
                 continue;
             }
@@ -112,7 +113,7 @@ impl Parcel {
         // A batch goes by its first message's key, which is the same when it is sent again.
         let mut batch_properties = String::new();
         if batch {
-            let key = first.id().unwrap_or_default();
+            let key = first.get_id().unwrap_or_default();
             property::push(&mut batch_properties, property::UNIQUE_KEY, key);
         }
         let header = SendRequest {
@@ -142,7 +143,7 @@ impl Parcel {
         let mut offset_ids = response.offset_ids.split(',');
         let mut receipts = Vec::with_capacity(self.messages.len());
         for (message, index) in self.messages.iter().zip(0..) {
-            let id = message.id().unwrap_or_default();
+            let id = message.get_id().unwrap_or_default();
             receipts.push(Receipt {
                 ids: [id, offset_ids.next().unwrap_or_default()].concat(),
                 id_bytes: id.len(),

@@ -1,6 +1,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
 use crate::{Error, Queue};
 
 /// A broker's confirmation that it has stored a message.
@@ -15,7 +17,7 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    /// The message's unique key, which consumers see as [`Received::id`](crate::Received::id).
+    /// The message's id, which consumers see as [`Received::id`](crate::Received::id).
     pub fn id(&self) -> &str {
         &self.ids[..self.id_bytes]
     }
@@ -39,6 +41,21 @@ impl Receipt {
     /// For [`Producer::recall`](crate::Producer::recall), if the message waits for a time.
     pub fn recall_handle(&self) -> Option<&RecallHandle> {
         self.recall_handle.as_deref()
+    }
+}
+
+/// In the form that Apogee's command line and HTTP API print.
+impl Serialize for Receipt {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut map = to.serialize_map(None)?;
+        map.serialize_entry("id", self.id())?;
+        map.serialize_entry("offset_id", self.offset_id())?;
+        map.serialize_entry("topic", self.queue.topic())?;
+        map.serialize_entry("broker", self.queue.broker())?;
+        map.serialize_entry("queue", &self.queue.id())?;
+        map.serialize_entry("offset", &self.offset)?;
+        map.serialize_entry("recall_handle", &self.recall_handle().map(ToString::to_string))?;
+        map.end()
     }
 }
 

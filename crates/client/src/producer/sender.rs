@@ -162,7 +162,7 @@ impl Sender {
         let broker = match &message.broker {
             Some(broker) if same_broker || parcel.is_reply => Some(&**broker),
             None if same_broker && parcel.has_known_key => {
-                let key = message.id().unwrap_or_default();
+                let key = message.get_id().unwrap_or_default();
                 Some(queues[index_for_key(key, queues.len())].broker())
             }
             _ => None,

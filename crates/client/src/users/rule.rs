@@ -15,6 +15,7 @@ pub struct Rule {
     actions: Vec<String>,
     addresses: Vec<String>,
     allows: bool,
+    #[serde(rename = "default")]
     is_default: bool,
 }
 

@@ -36,7 +36,8 @@ async fn messages_are_found_by_either_id_by_key_and_by_time() {
     // A batch has one store time, so pages must be told apart by more than that.
     fixture.producer.send_batch((1..20).map(|number| fixture.message(number))).await.unwrap();
     fixture.send(20..30).await;
-    until(1, async || admin.find(&key, Some(topic), None).await.unwrap().len()).await;
+    until(1, async || admin.find(&key, Some(topic), None, None, 9).await.unwrap().items.len())
+        .await;
     for (id, topic) in [(sent.id(), Some(topic)), (sent.id(), None), (sent.offset_id(), None)] {
         assert_eq!(number(&admin.message(id, topic).await.unwrap()), 0);
     }

@@ -167,7 +167,7 @@ async fn a_failure_refreshes_the_route_and_finds_the_new_master() {
     let (old, new) = (Fake::start(broker(Some(0))).await, Fake::start(broker(Some(0))).await);
     let name_server = Fake::start(routes_to(&[&old])).await;
     let builder = name_server.client().await.producer();
-    let producer = builder.timeout(PATIENCE).retries(20).start().await.unwrap();
+    let producer = builder.timeout(PATIENCE).max_retries(20).start().await.unwrap();
     producer.send(message()).await.unwrap();
     old.behave(broker(Some(response::SERVICE_NOT_AVAILABLE)));
     name_server.behave(routes_to(&[&new]));
@@ -178,7 +178,7 @@ async fn a_failure_refreshes_the_route_and_finds_the_new_master() {
 async fn sends_wait_for_room_while_a_broker_is_silent() {
     let fake = Fake::start(broker(None)).await;
     let client = Fake::start(routes_to(&[&fake])).await.client().await;
-    let builder = client.producer().timeout(PATIENCE).retries(0);
+    let builder = client.producer().timeout(PATIENCE).max_retries(0);
     let producer = builder.max_pending_bytes(3 * 4096).start().await.unwrap();
     let mut pending = Vec::new();
     for _ in 0..3 {

@@ -6,7 +6,7 @@ use apogee_replica::Order;
 
 use super::broker::Session;
 use super::{Failure, Response};
-use crate::replication::port_of;
+use crate::address::port_of;
 
 pub async fn answer(session: &Session, request: &Command) -> Response {
     if request.code == code::STATUS {

@@ -9,7 +9,7 @@ use apogee_remoting::CallError;
 const REMARK_BYTES_MAX: usize = 1024;
 
 /// A response that is not a success. It never has one of the codes that clients read as "stored".
-pub struct Failure {
+pub(crate) struct Failure {
     code: i32,
     remark: String,
 }

@@ -3,7 +3,6 @@
 use apogee_client::Message;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use serde_json::json;
 
 use super::json;
 use crate::call::{Answer, Call, duration};
@@ -15,26 +14,18 @@ const SEND_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 pub async fn send(call: &Call) -> Answer {
     let mut message = Message::new(&call.name, call.body.clone());
     for (name, value) in &call.query {
-        message = match (name.as_str(), name.strip_prefix("property.")) {
-            ("tag", _) => message.tag(value),
-            ("key", _) => value.split_whitespace().fold(message, Message::key),
-            ("order_key", _) => message.order_key(value),
-            ("id", _) => message.unique_key(value),
-            ("delay", _) => message.deliver_after(duration(name, value)?),
-            (_, Some(property)) => message.property(property, value),
-            _ => return Err(Failure::invalid(format!("there is no parameter {name:?}"))),
+        message = match name.as_str() {
+            "tag" => message.tag(value),
+            "key" => value.split_whitespace().fold(message, Message::key),
+            "order_key" => message.order_key(value),
+            "id" => message.id(value),
+            "delay" => message.deliver_after(duration(name, value)?),
+            // The route takes no other parameter.
+            _ => message.property(name.strip_prefix("property.").unwrap_or(name), value),
         };
     }
     let producer = call.client().await?.producer().timeout(SEND_TIMEOUT).start().await?;
-    let receipt = producer.send(message).await?;
-    let receipt = json!({
-        "id": receipt.id(),
-        "offset_id": receipt.offset_id(),
-        "broker": receipt.queue().broker(),
-        "queue": receipt.queue().id(),
-        "offset": receipt.offset(),
-    });
-    Ok((StatusCode::CREATED, json(&receipt)).into_response())
+    Ok((StatusCode::CREATED, json(&producer.send(message).await?)).into_response())
 }
 
 pub async fn browse(call: &Call) -> Answer {
@@ -43,8 +34,8 @@ pub async fn browse(call: &Call) -> Answer {
 
 pub async fn find(call: &Call) -> Answer {
     let key = call.text("key").ok_or_else(|| Failure::invalid("give a key"))?;
-    let found = call.admin().await?.find(key, call.text("topic"), call.time("since")?).await?;
-    Ok(json(&json!({ "items": found })))
+    let (topic, since, before) = (call.text("topic"), call.time("since")?, call.before()?);
+    Ok(json(&call.admin().await?.find(key, topic, since, before, call.limit()?).await?))
 }
 
 pub async fn get(call: &Call) -> Answer {

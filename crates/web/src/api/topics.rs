@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use apogee_client::admin::Topic;
-use axum::http::StatusCode;
 use serde::Deserialize;
 
 use super::{Names, done, json};
@@ -18,24 +17,23 @@ struct Settings {
     /// `null` removes one.
     #[serde(default)]
     attributes: BTreeMap<String, Option<String>>,
+    /// Go ahead although messages may be lost.
+    #[serde(default)]
+    force: bool,
 }
 
 async fn topic(call: &Call) -> Result<Topic, Failure> {
-    let Settings { queues, cluster, attributes } = call.json()?;
-    // It may be new, and the right to create it gives none to look at it.
-    if let Some(count) = queues
-        && let Ok(current) = call.admin().await?.describe_topic(&call.name).await
-        && current.queues.iter().any(|it| it.queue >= count && it.first < it.end)
-    {
-        let cause = "the topic exists, and fewer queues would put messages out of consumers' reach";
-        return Err(Failure::new(StatusCode::CONFLICT, cause));
-    }
+    let Settings { queues, cluster, attributes, force } = call.json()?;
     let topic = queues.into_iter().fold(Topic::new(&call.name), Topic::queues);
     let topic = cluster.into_iter().fold(topic, Topic::cluster);
-    Ok(attributes.into_iter().fold(topic, |topic, (name, value)| match value {
+    let topic = attributes.into_iter().fold(topic, |topic, (name, value)| match value {
         Some(value) => topic.attribute(name, value),
         None => topic.without_attribute(name),
-    }))
+    });
+    if !force && let Some(loss) = call.admin().await?.loss(&topic).await? {
+        return Err(Failure::of_loss(loss));
+    }
+    Ok(topic)
 }
 
 pub async fn names(call: &Call) -> Result<Names, Failure> {

@@ -118,10 +118,10 @@ pub async fn seek(call: &Call) -> Answer {
         td { (it.broker) " / " (it.queue) }
         td.number { (it.from.map_or_else(dash, |from| html! { (whole(from)) })) }
         td.number { (whole(it.to)) }
-        td { @match it.from {
-            Some(from) if from > it.to => (badge(Tone::Busy, &format!("Replays {}", whole(from - it.to)))),
-            Some(from) if from < it.to => (badge(Tone::Warning, &format!("Skips {}", whole(it.to - from)))),
-            _ => (dash()),
+        td { @match (it.replayed(), it.skipped()) {
+            (0, 0) => (dash()),
+            (0, skipped) => (badge(Tone::Warning, &format!("Skips {}", whole(skipped)))),
+            (replayed, _) => (badge(Tone::Busy, &format!("Replays {}", whole(replayed)))),
         } }
     } } };
     let content = html! {

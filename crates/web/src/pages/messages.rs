@@ -47,14 +47,15 @@ pub async fn search(call: &Call) -> Answer {
 async fn results(call: &Call, admin: &Admin) -> Result<Markup, Failure> {
     Ok(match (call.text("q"), call.text("topic")) {
         (Some(key), topic) => {
-            let found = admin.find(key, topic, None).await?;
+            let page = admin.find(key, topic, None, call.before()?, call.limit()?).await?;
+            let (found, count) = (&page.items, counted(page.items.len() as u64, "message"));
             let advice =
                 "It may have expired. A timer or an undecided transaction is found only by its id.";
             html! { @if found.is_empty() {
                 (empty("No message has this id or key", advice))
             } @else {
-                (view::messages(&found, true))
-                footer.pager { (counted(found.len() as u64, "message")) " with this key, newest first" }
+                (view::messages(found, true))
+                (pager(call, "before", page.next, &format!("{count} with this key, newest first")))
             } }
         }
         (None, Some(topic)) => {

@@ -221,10 +221,9 @@ fn settings(topic: Option<&TopicDescription>) -> Markup {
         let value = topic.map_or(&none, |topic| &topic.attributes).get(name);
         html! { input name={ "attributes." (name) } value=[value] placeholder=(placeholder) data-null[value.is_some()] autocomplete="off"; }
     };
-    // Left empty, the number stays as it is. Fewer queues would strand messages, so that is for
-    // the command line, which says how many.
+    // Left empty, the number stays as it is.
     let queues = topic.and_then(|topic| topic.queues.iter().map(|it| it.queue + 1).max());
-    let count = html! { input name="queues" type="number" min=(queues.unwrap_or(1)) max="4096" placeholder=(queues.unwrap_or(8)); };
+    let count = html! { input name="queues" type="number" min="1" max="4096" placeholder=(queues.unwrap_or(8)); };
     html! {
         (field("Queues", "On each broker. A change moves order keys to other queues.", count))
         div.pair {

@@ -75,6 +75,46 @@ async fn a_message_is_sent_found_and_skipped_by_a_seek() {
 }
 
 #[tokio::test]
+async fn a_search_by_key_is_paged_and_bounded_in_time() {
+    let node = Node::start(|builder| builder).await;
+    let http = node.http();
+    for id in ["a", "b", "c"] {
+        http.json(&format!("POST /api/v1/topics/t/messages?key=k&id={id}"), "body").await;
+    }
+    let find =
+        async |query: &str| http.json(&format!("GET /api/v1/messages?key=k&{query}"), "").await;
+    let first = find("limit=2").await;
+    let second = find(&format!("before={}", first["next"].as_str().unwrap())).await;
+    assert_eq!(
+        json!([column(&first, "id"), column(&second, "id"), second["next"]]),
+        json!([["c", "b"], ["a"], null])
+    );
+    assert_eq!(find("until=1h").await, json!({ "items": [], "next": null }));
+}
+
+#[tokio::test]
+async fn a_change_that_may_lose_messages_has_to_be_forced() {
+    let node = Node::start(|builder| builder).await;
+    let http = node.http();
+    http.json("POST /api/v1/topics/t/messages", "body").await;
+    let change = async |retention: Value, force: bool| {
+        let body = json!({ "attributes": { "retention": retention }, "force": force });
+        http.ask("PATCH /api/v1/topics/t", &body.to_string()).await
+    };
+    let refused = change("71h".into(), false).await;
+    assert!(refused.status == 409 && refused.body.contains(r#""loss":"expire"#), "{refused:?}");
+    for (retention, force, status) in [
+        (json!("7d"), false, 204),
+        (json!("7days"), false, 204),
+        (Value::Null, false, 409),
+        (json!("1h"), true, 204),
+        (Value::Null, false, 204),
+    ] {
+        assert_eq!(change(retention.clone(), force).await.status, status, "{retention}");
+    }
+}
+
+#[tokio::test]
 async fn a_long_redrive_says_that_there_is_more() {
     let node = Node::start(|builder| builder).await;
     let http = node.http();
@@ -105,6 +145,7 @@ async fn bad_input_is_named() {
         ("POST /api/v1/topics/t/messages", "", 400, "body"),
         ("POST /api/v1/topics/t/messages?tga=a", "b", 400, "tga"),
         ("POST /api/v1/topics/t/messages?delay=long", "b", 400, "delay is"),
+        ("POST /api/v1/groups/g/redrive?dry_run=true", "", 400, "no parameter \"dry_run\""),
         ("GET /api/v1/topics?limit=201", "", 400, "1 to 200"),
         ("GET /api/v1/topics/t/messages?before=x", "", 400, "bookmark"),
         ("GET /api/v1/topics/t/messages?until=5", "", 400, "give a time"),

@@ -41,7 +41,11 @@ impl Http {
 fn line(route: &Route) -> String {
     let names = [("{topic}", "t"), ("{group}", "g"), ("{id}", "m"), ("{file}", "console.js")];
     let path = names.iter().fold(route.path.to_owned(), |path, (from, to)| path.replace(from, to));
-    let query = if route.method == "GET" { "?q=m&key=m&topic=t&to=latest" } else { "" };
+    let query = match route.path {
+        "/api/v1/messages" => "?key=m&topic=t",
+        path if path.starts_with("/api") => "",
+        _ => "?q=m&topic=t&to=latest",
+    };
     format!("{} {path}{query}", route.method)
 }
 
@@ -128,6 +132,18 @@ async fn a_session_has_its_users_rights_until_it_is_closed() {
     assert_eq!(browser.ask("POST /api/v1/topics/u/messages", "hello").await.status, 403);
     browser.json("DELETE /api/v1/session", "").await;
     assert_eq!(browser.ask("POST /api/v1/topics/t/messages", "hello").await.status, 401);
+}
+
+#[tokio::test]
+async fn after_many_wrong_secrets_even_the_right_one_has_to_wait() {
+    let node = guarded(Vec::new()).await;
+    let ask = async |user, secret| node.http().signed(user, secret).status("GET /metrics").await;
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(60);
+    while ask("guest", SECRET).await == 403 {
+        assert!(ask("guest", "wrong").await == 401 && std::time::Instant::now() < deadline);
+    }
+    assert_eq!(ask("root", SECRET).await, 200);
+    node.http().signed("guest", SECRET).await_text("GET /metrics", "lacks the right").await;
 }
 
 #[tokio::test]

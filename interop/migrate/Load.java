@@ -4,7 +4,6 @@ import java.nio.charset.StandardCharsets;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
-import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.ReadWriteLock;
 import java.util.concurrent.locks.ReentrantReadWriteLock;
 import java.util.function.Predicate;
@@ -35,7 +34,7 @@ public class Load {
     private static final int KEYS = 4;
     private static final int PAUSE_MILLIS = 100;
     /** In place of the client's 30 s and 5 s. */
-    private static final int REFRESH_MILLIS = 250;
+    private static final int REFRESH_MILLIS = 400;
     private static final int PATIENCE_MILLIS = 120_000;
 
     final History history = new History();
@@ -96,8 +95,7 @@ public class Load {
 
         repeat(this::sendOrders);
         repeat(number -> sendLedgerEntry());
-        Thread committer = new Thread(this::commitOffsets);
-        committer.start();
+        new Thread(this::commitOffsets).start();
     }
 
     /** Gives the broker what no time takes away. */
@@ -107,7 +105,6 @@ public class Load {
         send(message("held", "held " + unreadTopic));
         send(message(unreadTopic, "unread " + unreadTopic));
         transact("undecided " + unreadTopic);
-        // More than the consumer can have taken before the gate closed.
         for (int index = 0; index < KEYS; index++) {
             while (!sendLedgerEntry()) {
                 Thread.sleep(PAUSE_MILLIS);
@@ -260,7 +257,7 @@ public class Load {
         client.setNamesrvAddr(nameServers);
         client.setInstanceName("load");
         client.setPollNameServerInterval(REFRESH_MILLIS);
-        client.setHeartbeatBrokerInterval(REFRESH_MILLIS);
+        client.setHeartbeatBrokerInterval(2 * REFRESH_MILLIS);
         client.setMqClientApiTimeout(PATIENCE_MILLIS / 4);
     }
 
@@ -285,7 +282,7 @@ public class Load {
 
     private static void pause(int millis) {
         try {
-            TimeUnit.MILLISECONDS.sleep(millis);
+            Thread.sleep(millis);
         } catch (InterruptedException interrupted) {
             throw new IllegalStateException(interrupted);
         }

@@ -9,12 +9,12 @@ use apogee_client::Client;
 use apogee_client::raw::{self, Call, Failure, Link, Pulled};
 use apogee_protocol::body::permission::WRITE;
 use apogee_protocol::body::system::{TOOLS_GROUP, is_built_in_topic};
-use apogee_protocol::body::{KeyValueTable, TopicConfig, TopicStats, TopicTable};
-use apogee_protocol::code::request;
+use apogee_protocol::body::{TopicConfig, TopicStats, TopicTable};
+use apogee_protocol::code::{request, response};
 use apogee_protocol::header::{
     PullRequest, PutTopicRequest, TopicRequest, UpdateConsumerOffsetRequest, pull_flag,
 };
-use apogee_protocol::{Command, name};
+use apogee_protocol::{Command, insight, name};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 
@@ -29,7 +29,6 @@ pub struct Broker {
     pub is_apogee: bool,
     /// Under Apache's keys.
     settings: BTreeMap<String, String>,
-    figures: BTreeMap<String, String>,
     link: Link,
     timeout: Duration,
 }
@@ -46,7 +45,6 @@ impl Broker {
             name: name.into(),
             is_apogee: false,
             settings: BTreeMap::new(),
-            figures: BTreeMap::new(),
             link: raw::master(client, name).await?,
             timeout,
         };
@@ -54,21 +52,14 @@ impl Broker {
         let settings = String::from_utf8_lossy(&settings.body);
         let settings = settings.lines().filter_map(|line| line.split_once('='));
         broker.settings = settings.map(|(key, value)| (key.into(), value.into())).collect();
-        broker.figures =
-            broker.get::<KeyValueTable>(Command::new(request::RUNTIME_INFO)).await?.table;
-        broker.is_apogee = broker.figures.contains_key("apogeeVersion");
+        let greeting = broker.call(Command::new(insight::code::SIGN_IN)).await;
+        broker.is_apogee = unless(response::NOT_SUPPORTED, greeting)?.is_some();
         Ok(broker)
     }
 
     /// Empty if this release has no such setting.
     pub fn setting(&self, key: &str) -> &str {
         self.settings.get(key).map_or("", String::as_str)
-    }
-
-    /// One of the numbers that `mqadmin brokerStatus` shows, as it was when the broker was found.
-    pub fn figure(&self, key: &str) -> Result<i64> {
-        let figure = self.figures.get(key).and_then(|it| it.parse().ok());
-        figure.with_context(|| format!("{} does not tell its {key}", self.name))
     }
 
     /// Whether `brokerPermission` takes all of its topics out of producers' routes.

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
+use apogee_protocol::body::KeyValueTable;
 use apogee_protocol::code::{request, response};
 use apogee_protocol::{Command, Record, name, property};
 use serde::Deserialize;
@@ -97,7 +98,7 @@ async fn check_levels(broker: &Broker, left: &mut Leftovers) -> Result<()> {
     }
     let delivered: Table = broker.get(Command::new(request::ALL_DELAY_OFFSETS)).await?;
     let delays: Vec<_> = broker.setting("messageDelayLevel").split_whitespace().collect();
-    anyhow::ensure!(!delays.is_empty(), "{} does not tell its delay levels", broker.name);
+    ensure!(!delays.is_empty(), "{} does not tell its delay levels", broker.name);
     for (queue, delay) in (0..).zip(delays) {
         let offset = delivered.by_level.get(&(queue + 1).to_string()).copied().unwrap_or(0);
         let pending = from(broker.extent(LEVELS, queue).await?, offset);
@@ -119,7 +120,7 @@ async fn check_levels(broker: &Broker, left: &mut Leftovers) -> Result<()> {
 async fn check_timers(broker: &Broker, pops: &mut Pops, left: &mut Leftovers) -> Result<()> {
     let checkpoint = broker.call(Command::new(request::TIMER_CHECKPOINT)).await?.body;
     let ([fired_until, _, first_unseen, ..], _) = checkpoint.as_chunks() else {
-        anyhow::bail!("the timer checkpoint is too short");
+        bail!("the timer checkpoint is too short");
     };
     let (fired_until, first_unseen) =
         (i64::from_be_bytes(*fired_until), u64::from_be_bytes(*first_unseen));
@@ -146,9 +147,7 @@ async fn check_timers(broker: &Broker, pops: &mut Pops, left: &mut Leftovers) ->
     let older = older.await?;
     timers.retain(|timer| !recalled.contains(timer));
     if older > 0 {
-        let counted =
-            broker.figure("timerCongestNum")?.saturating_add(broker.figure("timerOffsetBehind")?);
-        let rest = counted.max(0).unsigned_abs().saturating_sub(timers.len() as u64);
+        let rest = count_timers(broker).await?.saturating_sub(timers.len() as u64);
         for cause in [Cause::Delayed, Cause::Popped] {
             left.count(Subject::new(cause, "timers or pops, beyond those that were read"), rest);
         }
@@ -157,6 +156,15 @@ async fn check_timers(broker: &Broker, pops: &mut Pops, left: &mut Leftovers) ->
         left.count_due(Subject::scheduled(&topic, "timers"), Some(due));
     }
     Ok(())
+}
+
+/// Those in the wheel, and those that have yet to enter it.
+async fn count_timers(broker: &Broker) -> Result<u64> {
+    let KeyValueTable { table } = broker.get(Command::new(request::RUNTIME_INFO)).await?;
+    ["timerCongestNum", "timerOffsetBehind"].into_iter().try_fold(0u64, |sum, key| {
+        let count = table.get(key).and_then(|count| count.parse().ok());
+        Ok(sum.saturating_add(count.with_context(|| format!("{key} is no count"))?))
+    })
 }
 
 /// The reviver's offset is that of the last pop that it has dealt with. Acknowledgements follow

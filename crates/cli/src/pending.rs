@@ -83,10 +83,10 @@ pub fn run_transaction(globals: &Globals, command: &TransactionCommand) -> anyho
         let (id, topic) = (half.id(), half.topic());
         let done = if is_commit {
             consent.ask(&format!("publish message {id} in topic {topic}"))?;
-            admin.commit(&half).await.map(|()| "committed")?
+            admin.commit_transaction(&half).await.map(|()| "committed")?
         } else {
             consent.ask(&format!("discard message {id} of topic {topic}"))?;
-            admin.rollback(&half).await.map(|()| "rolled back")?
+            admin.rollback_transaction(&half).await.map(|()| "rolled back")?
         };
         Ok(output.print(format!("{done} {id}"), || json!({ "id": id }))?)
     })

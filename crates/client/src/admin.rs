@@ -38,7 +38,7 @@ pub use groups::{Group, RequestMode};
 pub use health::{Broker, Finding, Severity};
 pub use messages::{Standing, Step, Trace};
 pub use page::{Bookmark, Page};
-pub use pending::{Timer, Undecided};
+pub use pending::{Timer, UndecidedTransaction};
 pub use progress::{GroupDescription, Member, QueueLag, Subscription};
 pub use replicas::{Replica, ReplicaRole};
 pub use seek::{Move, SeekPlan};

@@ -92,15 +92,14 @@ pub fn run(globals: &Globals, command: &Command) -> anyhow::Result<()> {
             ([one], Command::Change(wanted)) => (one, wanted),
             _ => bail!("there are {} brokers; name one with --broker", brokers.len()),
         };
-        let outcome = change(&admin, one, wanted).await?;
+        let outcome = change(&admin, &one.name, wanted).await?;
         Ok(globals.output.print(&outcome, || json!({ "broker": one.name, "outcome": outcome }))?)
     })
 }
 
-async fn change(admin: &Admin, broker: &Broker, wanted: &Change) -> anyhow::Result<String> {
-    let name = &broker.name;
+async fn change(admin: &Admin, name: &str, wanted: &Change) -> anyhow::Result<String> {
     let leader = async || {
-        let replicas = admin.replicas(broker).await?;
+        let replicas = admin.replicas(name).await?;
         anyhow::Ok(replicas.iter().find(|it| it.role == ReplicaRole::Leader).map(|it| it.node_id))
     };
     Ok(match wanted {
@@ -138,7 +137,7 @@ async fn status(globals: &Globals, admin: &Admin, brokers: &[Broker]) -> anyhow:
     let (mut rows, mut outcome) = (Vec::new(), Ok(()));
     for known in brokers {
         let broker = || known.name.clone();
-        match admin.replicas(known).await {
+        match admin.replicas(&known.name).await {
             Ok(replicas) if replicas.is_empty() => {
                 let addresses = known.addresses.clone().into_iter();
                 rows.extend(addresses.map(|(broker_id, broker_address)| Row::Registered {

@@ -38,7 +38,7 @@ pub struct Timer {
 /// A transaction that is neither committed nor rolled back.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Undecided {
+pub struct UndecidedTransaction {
     /// The id that the producer gave its message.
     pub id: String,
     /// The id that the broker gave it.
@@ -83,8 +83,8 @@ impl Admin {
         topic: Option<&str>,
         after: Option<Bookmark>,
         limit: usize,
-    ) -> Result<Page<Undecided>, Error> {
-        self.pending(code::TRANSACTIONS, (topic, after, limit), |pending| Undecided {
+    ) -> Result<Page<UndecidedTransaction>, Error> {
+        self.pending(code::TRANSACTIONS, (topic, after, limit), |pending| UndecidedTransaction {
             id: pending.id,
             offset_id: pending.offset_id,
             topic: pending.topic,
@@ -118,12 +118,12 @@ impl Admin {
     }
 
     /// Publishes an undecided transaction that [`message`](Self::message) has found.
-    pub async fn commit(&self, half: &Received) -> Result<(), Error> {
+    pub async fn commit_transaction(&self, half: &Received) -> Result<(), Error> {
         self.decide(half, system_flag::COMMIT).await
     }
 
     /// Discards an undecided transaction that [`message`](Self::message) has found.
-    pub async fn rollback(&self, half: &Received) -> Result<(), Error> {
+    pub async fn rollback_transaction(&self, half: &Received) -> Result<(), Error> {
         self.decide(half, system_flag::ROLLBACK).await
     }
 

@@ -7,8 +7,8 @@ use apogee_protocol::cluster::{GroupStatus, MemberRequest, code};
 use apogee_protocol::code::response;
 use serde::Serialize;
 
-use super::{Admin, Broker, decode, unless};
-use crate::Error;
+use super::{Admin, decode, unless};
+use crate::{Error, ErrorKind};
 
 /// A handover waits for what is in flight, and then for an election.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -49,15 +49,15 @@ pub struct Replica {
 impl Admin {
     /// The members of a broker's group, as the first of them that answers sees it. Empty for an
     /// Apache broker, or one without replicas.
-    pub async fn replicas(&self, broker: &Broker) -> Result<Vec<Replica>, Error> {
+    pub async fn replicas(&self, broker: &str) -> Result<Vec<Replica>, Error> {
         let shared = self.open()?;
+        let unknown = || Error::new(ErrorKind::NotFound, format!("there is no broker {broker}"));
+        let known = self.brokers().await?.into_iter().find(|it| it.name == broker);
         let mut answer = Ok(None);
-        for id in broker.addresses.keys() {
-            let call =
-                shared.routes.replica(&broker.name, *id)?.link().call(Command::new(code::STATUS));
+        for id in known.ok_or_else(unknown)?.addresses.keys() {
+            let call = shared.routes.replica(broker, *id)?.link().call(Command::new(code::STATUS));
             let response = call.within(shared.request_timeout).await;
-            let response =
-                response.map_err(|failure| Error::of_read(failure).context(&broker.name));
+            let response = response.map_err(|failure| Error::of_read(failure).context(broker));
             answer = unless(response, &[response::NOT_SUPPORTED]);
             if answer.is_ok() {
                 break;

@@ -42,7 +42,7 @@ impl Topic {
         Self { name: name.into(), queues: None, cluster: None, attributes: BTreeMap::new() }
     }
 
-    /// Sets the number of queues on each broker, from 1 to 65,536.
+    /// Sets the number of queues on each broker, from 1 to 65,536. Apogee takes up to 4,096.
     pub fn queues(mut self, queues: u32) -> Self {
         self.queues = Some(queues);
         self

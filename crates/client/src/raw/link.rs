@@ -77,7 +77,7 @@ impl Link {
     }
 
     /// Waits for the connection, and returns its local address.
-    pub async fn connected(&self) -> Result<SocketAddr, Failure> {
+    pub(crate) async fn connected(&self) -> Result<SocketAddr, Failure> {
         self.0.dialled.wait().await.clone().map_err(|reason| self.unreachable(reason))
     }
 
@@ -122,7 +122,7 @@ impl Link {
         &self.0.address
     }
 
-    pub fn connection(&self) -> &Connection {
+    pub(crate) fn connection(&self) -> &Connection {
         &self.0.connection
     }
 
@@ -147,7 +147,7 @@ impl Link {
     }
 
     /// Queues a request that gets no response.
-    pub fn oneway(&self, request: Command) -> Result<(), Failure> {
+    pub(crate) fn oneway(&self, request: Command) -> Result<(), Failure> {
         self.0.connection.oneway(self.intercepted(request)).map_err(|error| self.explain(error))
     }
 

@@ -25,13 +25,13 @@ pub async fn cancel(call: &Call) -> Answer {
 
 pub async fn commit(call: &Call) -> Answer {
     let (admin, half) = named(call).await?;
-    admin.commit(&half).await?;
+    admin.commit_transaction(&half).await?;
     done()
 }
 
 pub async fn rollback(call: &Call) -> Answer {
     let (admin, half) = named(call).await?;
-    admin.rollback(&half).await?;
+    admin.rollback_transaction(&half).await?;
     done()
 }
 

@@ -8,7 +8,7 @@ use apogee_store::{Millis, TopicId};
 use crate::attributes::change_attributes;
 use crate::state::{Change, Group, GroupChange, Subscription};
 use crate::topics::QUEUES_PER_TOPIC_MAX;
-use crate::{Broker, GroupSettings, PopMode, Refusal, TopicSettings};
+use crate::{Backoff, Broker, GroupSettings, PopMode, Refusal, TopicSettings};
 
 const GROUPS_MAX: usize = 100_000;
 const SUBSCRIPTIONS_MAX: usize = 10_000;
@@ -26,6 +26,23 @@ pub struct Subscribe<'a> {
 /// subscription wins in a mixed group too.
 pub(crate) fn version_in_millis(version: i64) -> Millis {
     if version > 1 << 52 { version / 1_000_000 } else { version }
+}
+
+impl TryFrom<body::GroupConfig> for GroupSettings {
+    type Error = Refusal;
+
+    fn try_from(config: body::GroupConfig) -> Result<Self, Refusal> {
+        Ok(Self {
+            may_consume: config.consume_enable,
+            may_broadcast: config.consume_broadcast_enable,
+            orderly: config.consume_message_orderly,
+            notify_of_members: config.notify_consumer_ids_changed_enable,
+            retry_queues: config.retry_queue_nums.max(0) as u32,
+            retries_max: config.retry_max_times.max(0) as u32,
+            backoff: Backoff::from_policy(config.group_retry_policy)?,
+            attributes: config.attributes,
+        })
+    }
 }
 
 impl Broker {

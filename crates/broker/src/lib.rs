@@ -17,6 +17,7 @@ mod draft;
 pub mod figures;
 mod following;
 mod groups;
+pub mod import;
 pub mod insight;
 mod locks;
 pub mod members;

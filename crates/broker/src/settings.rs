@@ -54,7 +54,7 @@ impl Default for Settings {
 
 impl Settings {
     /// A level past the last has the last one's delay.
-    pub(crate) fn delay_of_level(&self, level: usize) -> Millis {
+    pub fn delay_of_level(&self, level: usize) -> Millis {
         self.delay_levels.iter().take(level).next_back().copied().unwrap_or(0)
     }
 }

@@ -45,11 +45,14 @@ pub struct State {
     pub(crate) halves: BTreeMap<Position, Half>,
     #[n(5)]
     pub(crate) next_half_sequence: u64,
-    /// What the last repair left, so that it is not taken for new damage.
+    /// What an import or the last repair left, so that it is not taken for new damage.
     #[n(6)]
     pub(crate) holes: Option<Holes>,
     #[n(7)]
     pub(crate) users: Users,
+    /// The name that clients know an imported log by.
+    #[n(9)]
+    pub(crate) broker_name: Option<String>,
     /// The topics that have a retention of their own.
     #[cbor(skip)]
     pub(crate) retentions: BTreeSet<(Millis, TopicId)>,

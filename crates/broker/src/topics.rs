@@ -110,7 +110,11 @@ impl Broker {
         }
     }
 
-    fn log_topic(&mut self, topic: &str, settings: TopicSettings) -> Result<TopicId, Refusal> {
+    pub(crate) fn log_topic(
+        &mut self,
+        topic: &str,
+        settings: TopicSettings,
+    ) -> Result<TopicId, Refusal> {
         name::check_topic(topic)?;
         let (id, queues) = match self.state.topic(topic) {
             Some((id, current)) => (id, current.queues.len()),

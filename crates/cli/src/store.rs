@@ -1,5 +1,6 @@
 //! `apogee store`: the commands that work on a data directory.
 
+mod import;
 mod progress;
 mod render;
 
@@ -29,6 +30,14 @@ pub struct Options {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Existing(Existing),
+    /// Make the data directory from a stopped Apache RocketMQ broker's store, which stays as it is.
+    Import(import::Options),
+}
+
+#[derive(Subcommand)]
+enum Existing {
     /// Summarize the log, its checkpoints, its index and its topics. Changes nothing.
     Inspect,
     /// Read every byte, and name what is damaged. Changes nothing.
@@ -52,21 +61,28 @@ enum Command {
 pub fn run(format: Format, Options { data, command }: &Options) -> anyhow::Result<()> {
     // Every segment is held open.
     crate::serve::raise_descriptor_limit();
+    match command {
+        Command::Existing(command) => run_on_existing(format, data, command),
+        Command::Import(options) => import::run(format, data, options),
+    }
+}
+
+fn run_on_existing(format: Format, data: &Path, command: &Existing) -> anyhow::Result<()> {
     // This comes first, since locking a directory would create it.
-    let disk = ReadOnlyDisk::open(data).ok_or_else(|| ToolError::NoLog(data.clone()))?;
+    let disk = ReadOnlyDisk::open(data).ok_or_else(|| ToolError::NoLog(data.into()))?;
     let report = match command {
-        Command::Inspect => {
+        Existing::Inspect => {
             let report = Bars::during(|bars| tools::inspect(&disk, Auditor::default(), bars))?;
             render::contents(format, &report)?;
             report
         }
-        Command::Verify | Command::Repair { dry_run: true, .. } => {
+        Existing::Verify | Existing::Repair { dry_run: true, .. } => {
             let report = Bars::during(|bars| tools::verify(&disk, Auditor::default(), bars))?;
             render::verdict(format, &report, "no damage found")?;
             report
         }
-        Command::Repair { yes, .. } => return repair(format, data, *yes),
-        Command::Backup { destination } => {
+        Existing::Repair { yes, .. } => return repair(format, data, *yes),
+        Existing::Backup { destination } => {
             let copy = |bars: &Bars| tools::backup(&disk, destination, Auditor::default(), bars);
             let report = Bars::during(copy)?;
             render::verdict(format, &report, &format!("backed up to {}", destination.display()))?;

@@ -69,6 +69,7 @@ impl Node {
             let unknown = |what| StoreError::Unknown { path: store.root().into(), what };
             state.restore(&checkpoint).map_err(unknown)?;
         }
+        state.check_name(&config.broker)?;
         let end = store.checkpointed();
         let broker = Broker::follower(config.broker.clone(), state, end);
         let node = Self::assemble(config, store, (broker, end), clock);
@@ -89,6 +90,7 @@ impl Node {
             Ok((Store::open(disk, options, &mut state)?, state))
         })
         .await?;
+        state.check_name(&config.broker)?;
         let end = store.end();
         let broker = Broker::new(config.broker.clone(), state, end);
         let node = Self::assemble(config, Arc::new(store), (broker, end), clock);

@@ -89,6 +89,24 @@ pub(crate) fn decode(mut bytes: Vec<u8>, expected: FileHeader) -> Result<Checkpo
     Ok(Checkpoint { position: expected.position, anchor, state })
 }
 
+pub(crate) fn write(
+    directory: Directory,
+    log: LogId,
+    position: Position,
+    anchor: &[u8],
+    state: &[u8],
+) -> Result<(), StoreError> {
+    let mut head = FileHeader { log, index: 0, position }.encode(CHECKPOINT_MAGIC);
+    let words = [log.checksum(anchor), log.checksum(state), anchor.len() as u32];
+    head.extend(words.map(u32::to_be_bytes).as_flattened());
+    head.extend(anchor);
+    let published = directory.publish(&name(position), |file| {
+        file.write_at(&head, 0)?;
+        file.write_at(state, head.len() as u64)
+    });
+    published.map(drop)
+}
+
 impl Store {
     /// The position that the newest checkpoint reaches.
     pub fn checkpointed(&self) -> Position {
@@ -126,15 +144,7 @@ impl Store {
         let synced = self.sync()?;
         debug_assert!(synced >= position, "a checkpoint may not be ahead of the log");
         let directory = self.directory(Folder::Checkpoints);
-        directory.publish(&name(position), |file| {
-            let mut head =
-                FileHeader { log: self.log, index: 0, position }.encode(CHECKPOINT_MAGIC);
-            let words = [self.log.checksum(anchor), self.log.checksum(state), anchor.len() as u32];
-            head.extend(words.map(u32::to_be_bytes).as_flattened());
-            head.extend(anchor);
-            file.write_at(&head, 0)?;
-            file.write_at(state, head.len() as u64)
-        })?;
+        write(directory, self.log, position, anchor, state)?;
         checkpoints.anchor = anchor.into();
         let Checkpoints { intact, damaged, .. } = &mut *checkpoints;
         intact.push(position);

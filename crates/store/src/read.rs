@@ -228,7 +228,10 @@ impl Store {
                 slots.first().is_some_and(|slot| slot.position == position)
             }
             Placement::Scheduled { lane, due } => {
-                let before = TimerKey { lane, due, position: position.saturating_sub(1) };
+                let before = match position.checked_sub(1) {
+                    Some(position) => TimerKey { lane, due, position },
+                    None => TimerKey { lane, due: due - 1, position: Position::MAX },
+                };
                 let timers = self.timers(before, due, 1, patience)?;
                 timers.first().is_some_and(|timer| timer.key.position == position)
             }

@@ -1,7 +1,9 @@
 //! Writes a segment that holds only chosen entries of older ones, each at its old position.
 
 use crate::disk::NamedFile;
-use crate::format::{BATCH_HEADER_BYTES, BatchHeader, BatchKind, FileHeader, SEGMENT_MAGIC};
+use crate::format::{
+    BATCH_HEADER_BYTES, BatchHeader, BatchKind, EntryHeader, FileHeader, SEGMENT_MAGIC,
+};
 use crate::segment::Summary;
 use crate::{Entry, LogId, Position, StoreError};
 
@@ -32,13 +34,15 @@ impl SparseWriter {
     }
 
     /// Positions must grow.
-    pub fn push(&mut self, position: Position, entry: &Entry) -> Result<(), StoreError> {
+    pub fn push(&mut self, position: Position, entry: &Entry) -> Result<EntryHeader, StoreError> {
         let start = self.entries.len();
         if start == 0 {
             self.first = position;
         }
         entry.encode(position, &mut self.entries);
         Entry::seal(&mut self.entries[start..], self.log);
+        let header = EntryHeader::decode(&self.entries[start..])
+            .map_err(|flaw| flaw.into_error(&self.file, self.bytes()))?;
         self.summary.note_entry(entry);
         if self.entries.len() >= BATCH_BYTES {
             self.close_batch();
@@ -46,7 +50,7 @@ impl SparseWriter {
         if self.unwritten.len() >= WRITE_BYTES {
             self.flush()?;
         }
-        Ok(())
+        Ok(header)
     }
 
     /// Closes the segment where the last one that it replaces ended. The file is not yet synced.

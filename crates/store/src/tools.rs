@@ -1,11 +1,13 @@
-//! What an operator does to a data directory: inspect, verify, repair and back up.
+//! What an operator does to a data directory: inspect, verify, repair, back up and fill it.
 //! `docs/store.md` describes them from the outside.
 
 mod backup;
 mod files;
+mod load;
 mod repair;
 mod report;
 mod snapshot;
+mod staging;
 mod survey;
 mod walk;
 
@@ -13,8 +15,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 pub use backup::backup;
+pub use load::Loader;
 pub use repair::Repair;
 pub use report::{FileSummary, Finding, Loss, Report, Severity, TopicSummary};
+pub use staging::Staging;
 
 use crate::disk::Disk;
 use crate::{Entry, Position, Replay, StoreError};
@@ -35,7 +39,7 @@ pub enum ToolError {
     Foreign(PathBuf),
     #[error("{path} cannot be repaired: {reason}; nothing was changed, restore a backup")]
     BeyondRepair { path: PathBuf, reason: &'static str },
-    #[error("{0} is not empty; a backup needs a new or empty directory")]
+    #[error("{0} is not empty; name a new or empty directory")]
     NotEmpty(PathBuf),
     #[error("the files of {0} change faster than they can be listed; try again")]
     Restless(PathBuf),

@@ -117,17 +117,8 @@ pub async fn reset_offsets(session: &Session, request: &Command) -> Response {
 }
 
 fn save_group(session: &Session, config: GroupConfig) -> Result<Durable<()>, Error> {
-    let settings = GroupSettings {
-        may_consume: config.consume_enable,
-        may_broadcast: config.consume_broadcast_enable,
-        orderly: config.consume_message_orderly,
-        notify_of_members: config.notify_consumer_ids_changed_enable,
-        retry_queues: config.retry_queue_nums.max(0) as u32,
-        retries_max: config.retry_max_times.max(0) as u32,
-        backoff: Backoff::from_policy(config.group_retry_policy)?,
-        attributes: config.attributes,
-    };
-    session.node.put_group(&config.group_name, settings)
+    let group = config.group_name.clone();
+    session.node.put_group(&group, config.try_into()?)
 }
 
 fn topic_settings(config: TopicConfig) -> (String, TopicSettings) {

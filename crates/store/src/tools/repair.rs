@@ -123,7 +123,7 @@ impl<'a> Repair<'a> {
         if let Some(source) = source {
             let (bytes, walk) = source.walk(start)?;
             walk.entries(&bytes, start.position..end.position)
-                .try_for_each(|(position, entry)| writer.push(position, &entry))?;
+                .try_for_each(|(position, entry)| writer.push(position, &entry).map(drop))?;
         }
         let mut position = end.position;
         for change in corrections.into_iter().flatten() {

@@ -1,0 +1,83 @@
+//! Makes a data directory from the store of a stopped Apache RocketMQ broker. `docs/store.md`
+//! describes it from the outside.
+//!
+//! | Step | Does |
+//! |---|---|
+//! | `catalog` | takes over topics and groups, and tells what each of Apache's topics is for |
+//! | `survey` | reads the log to learn what is still pending, which only later records tell |
+//! | `copy` | reads it again, and writes each message at its old position |
+//! | `resume` | opens the result as a node would, and logs recalls and leases |
+//!
+//! Apache's own notes of what it has done lag after a crash, so its log decides wherever it can.
+//!
+//! This crate is internal to Apogee, and its API may change in any release.
+
+mod apache;
+mod catalog;
+mod copy;
+mod error;
+mod pops;
+mod report;
+mod resume;
+mod survey;
+mod timers;
+mod transactions;
+
+use std::path::Path;
+
+use apogee_broker::import::Import;
+use apogee_store::tools::{Loader, Progress, Staging};
+use apogee_store::{LogId, Millis, Options};
+
+use apache::Source;
+use catalog::Catalog;
+pub use error::ImportError;
+pub use report::{Left, Report, Taken};
+use survey::Survey;
+
+pub struct Request<'a> {
+    /// Apache's `storePathRootDir`. It is only read.
+    pub source: &'a Path,
+    /// New or empty.
+    pub destination: &'a Path,
+    /// In place of the name that the store tells.
+    pub broker_name: Option<&'a str>,
+    pub store: Options,
+    pub now: Millis,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(source: &'a Path, destination: &'a Path, now: Millis) -> Self {
+        let store = Options { syncs_often: false, ..Options::new(LogId(fastrand::u128(..))) };
+        Self { source, destination, broker_name: None, store, now }
+    }
+}
+
+/// After an error there is no data directory.
+pub fn import(request: &Request, progress: &dyn Progress) -> Result<Report, ImportError> {
+    let source = Source::open(request.source)?;
+    source.check_apart(request.destination)?;
+    let mut report = Report::begin(&source, request.broker_name)?;
+    let mut state = Import::new(&report.broker_name);
+    let catalog = Catalog::take_over(&source, &mut state, &mut report)?;
+    let staging = Staging::begin(request.destination)?;
+    let disk = staging.disk();
+
+    let mut survey = Survey::take(&source, &catalog, &mut report, progress)?;
+    let free = disk.free_bytes().map_err(error::io(disk.root()))?;
+    if free < survey.kept_bytes {
+        return Err(ImportError::NoRoom { needed: survey.kept_bytes, free });
+    }
+    survey.add_queues(&source, &catalog, &mut state)?;
+
+    let mut loader = Loader::new(disk.clone(), request.store.clone())?;
+    let target = copy::Target { loader: &mut loader, state: &mut state, report: &mut report };
+    let rest = copy::copy(&source, &catalog, &mut survey, target, progress)?;
+    resume::set_offsets(&source, &catalog, &survey.pops, &mut state, &mut report);
+    // A log that ended at zero could have no checkpoint.
+    let end = survey.end.max(1);
+    loader.finish(end, &state.settle(end))?;
+    resume::log_the_rest(disk, request, (&catalog, &survey.pops), rest, state, &mut report)?;
+    staging.publish()?;
+    Ok(report)
+}

@@ -1,13 +1,13 @@
 """Runs what `helm template` renders, doing the part of the kubelet and of the controllers."""
 
 import base64
-import random
 import re
 import threading
 import time
+from typing import Any
 
 import yaml
-from containers import DEPLOY, IMAGE, Case, Client, Container, eventually, run
+from containers import DEPLOY, IMAGE, Case, Client, Container, Host, eventually, run
 
 SECRET = "the secret of the admin"
 DOMAIN = "shop.svc.cluster.local"
@@ -15,15 +15,17 @@ SECRETS = {"admin-secret": SECRET, "peer-secret": "what the peers prove"}
 
 
 class Chart(Case):
-    def setUp(self):
+    def setUp(self) -> None:
         super().setUp()
-        self.pods, self.ready, self.services = {}, set(), set()
+        self.pods: dict[int, Container] = {}
+        self.ready: set[int] = set()
+        self.services: set[str] = set()
         self.files = {"apogee-secrets": SECRETS}
 
-    def apply(self, *flags):
+    def apply(self, *flags: str) -> None:
         """Makes the Services, and starts the pods that are missing."""
         text = run(
-            *["helm", "template", "mq", DEPLOY / "helm/apogee", "--namespace=shop"],
+            *["helm", "template", "mq", f"{DEPLOY}/helm/apogee", "--namespace=shop"],
             *["--set=image.repository=apogee", *flags],
         )
         objects = [it for it in yaml.safe_load_all(text) if it]
@@ -48,7 +50,7 @@ class Chart(Case):
             self.pods[index] = Container(self, name)
             self.start(index)
 
-    def serve(self, name, spec):
+    def serve(self, name: str, spec: dict[str, Any]) -> None:
         labels = self.set["spec"]["template"]["metadata"]["labels"]
         self.assertLessEqual(spec["selector"].items(), labels.items())
         if name == self.set["spec"]["serviceName"]:
@@ -58,15 +60,15 @@ class Chart(Case):
         ip = self.new_address(*names)
         targets = {port["name"]: port["containerPort"] for port in self.container["ports"]}
         for port in spec["ports"]:
+            address = (ip, port.get("nodePort", port["port"]))
+            self.forward(address, targets[port["targetPort"]], self.endpoints)
 
-            def choose(target=targets[port["targetPort"]]):
-                ready = list(self.ready)
-                return ready and (self.pods[random.choice(ready)].ip, target)
+    def endpoints(self) -> list[Host]:
+        return [self.pods[index] for index in self.ready.copy()]
 
-            self.forward((ip, port.get("nodePort", port["port"])), choose)
-
-    def start(self, index):
-        pod, environment = self.pods[index], {}
+    def start(self, index: int) -> None:
+        pod = self.pods[index]
+        environment: dict[str, str] = {}
         self.assertEqual(
             IMAGE.user, "{runAsUser}:{runAsGroup}".format(**self.pod["securityContext"])
         )
@@ -82,16 +84,16 @@ class Chart(Case):
             environment[it["name"]] = re.sub(r"\$\((\w+)\)", lambda it: environment[it[1]], value)
         pod.start(environment)
 
-    def passes(self, index, probe):
+    def passes(self, index: int, probe: str) -> bool:
         return self.pods[index].passes(self.container[probe]["exec"]["command"])
 
-    def await_ready(self, *indexes):
+    def await_ready(self, *indexes: int) -> None:
         for index in indexes or self.pods:
             for probe in ["startupProbe", "livenessProbe", "readinessProbe"]:
-                eventually(f"{probe} of pod {index}", lambda it=(index, probe): self.passes(*it))
+                eventually(f"{probe} of pod {index}", self.passes, index, probe)
             self.ready.add(index)
 
-    def replace(self, index, loses_disk=False):
+    def replace(self, index: int, loses_disk: bool = False) -> None:
         self.ready.discard(index)
         if "lifecycle" in self.container:
             time.sleep(self.container["lifecycle"]["preStop"]["sleep"]["seconds"])
@@ -101,11 +103,11 @@ class Chart(Case):
         self.start(index)
         self.await_ready(index)
 
-    def roll(self, client, loses_disk=False):
+    def roll(self, client: Client, loses_disk: bool = False) -> None:
         """Replaces each pod while the client sends. No send may fail."""
         is_over, outcomes = threading.Event(), []
 
-        def keep_sending():
+        def keep_sending() -> None:
             while not is_over.wait(0.05):
                 outcomes.append(client.can_send())
 
@@ -120,14 +122,14 @@ class Chart(Case):
         self.assertEqual(set(outcomes), {True})
         client.check_nothing_is_lost()
 
-    def inside(self):
+    def inside(self) -> Client:
         return Client(f"mq-apogee.{DOMAIN}:9876", self.files["mq-apogee"]["admin-secret"])
 
-    def check_members(self, count):
+    def check_members(self, count: int) -> None:
         for pod in self.pods.values():
             self.assertEqual(pod.exec("apogee cluster status").count("follower"), count - 1)
 
-    def test_a_group_forms_and_rolls_even_onto_new_disks(self):
+    def test_a_group_forms_and_rolls_even_onto_new_disks(self) -> None:
         self.apply()
         self.await_ready()
         self.check_members(3)
@@ -136,7 +138,7 @@ class Chart(Case):
         self.roll(client)
         self.roll(client, loses_disk=True)
 
-    def test_without_a_majority_a_pod_is_alive_and_not_ready(self):
+    def test_without_a_majority_a_pod_is_alive_and_not_ready(self) -> None:
         self.apply()
         self.await_ready()
         self.pods[2].kill()
@@ -146,8 +148,8 @@ class Chart(Case):
         self.start(3)
         self.await_ready(1, 3)
 
-    def test_production_values_serve_from_outside_with_mutual_tls(self):
-        def issue(name, *flags):
+    def test_production_values_serve_from_outside_with_mutual_tls(self) -> None:
+        def issue(name: str, *flags: str) -> None:
             key = f"-newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout {name}.key"
             line = f"openssl req -x509 {key} -out {name}.crt -subj /CN={name}"
             run(*line.split(), *flags, cwd=self.folder)
@@ -164,7 +166,7 @@ class Chart(Case):
             APOGEE_TLS_KEY=self.folder / "client.key",
         )
 
-        def renew():
+        def renew() -> None:
             issue("tls", *signed, "-addext", names)
             keys = ["ca.crt", "tls.crt", "tls.key"]
             self.files["apogee-tls"] = {key: (self.folder / key).read_text() for key in keys}
@@ -181,7 +183,7 @@ class Chart(Case):
         self.roll(client)
         self.assertEqual(client.run("doctor"), "Nothing is wrong.\n")
 
-    def test_one_node_serves_through_node_ports(self):
+    def test_one_node_serves_through_node_ports(self) -> None:
         self.apply(f"--values={DEPLOY}/helm/examples/single.yaml")
         self.await_ready()
         client = Client("node.example.com:30876", self.files["mq-apogee"]["admin-secret"])
@@ -189,7 +191,7 @@ class Chart(Case):
         self.assertIn("node.example.com:30911", client.run("cluster status"))
         client.check_nothing_is_lost()
 
-    def test_one_node_grows_to_five_and_shrinks_to_three(self):
+    def test_one_node_grows_to_five_and_shrinks_to_three(self) -> None:
         self.apply("--set=replicas=1")
         self.await_ready()
         client = self.inside()

@@ -9,11 +9,11 @@ SECRET = "the secret of the admin"
 
 
 class Compose(Case):
-    def up(self, file, **variables):
+    def up(self, file: str, **variables: str) -> list[Container]:
         """Returns the nodes, once all are healthy."""
         secrets = {"APOGEE_ADMIN_SECRET": SECRET, "APOGEE_PEER_SECRET": "what the peers prove"}
         environment = {"PATH": os.environ["PATH"], **secrets, **variables}
-        command = ["docker-compose", "--file", DEPLOY / "compose" / file, "config", "--format=json"]
+        command = ["docker-compose", f"--file={DEPLOY}/compose/{file}", "config", "--format=json"]
         services = json.loads(run(*command, env=environment))["services"]
 
         nodes = {name: Container(self, name) for name in services if "build" in services[name]}
@@ -28,21 +28,21 @@ class Compose(Case):
             settings = services["apogee"]["volumes"][0]["source"]
             self.spawn("haproxy", *entrance.enter, "haproxy", "-db", "-f", settings)
         for port in services["apogee"]["ports"]:
-            target = (entrance.ip, port["target"])
-            self.forward((port["host_ip"], int(port["published"])), lambda target=target: target)
+            address = (port["host_ip"], int(port["published"]))
+            self.forward(address, port["target"], lambda: [entrance])
         return list(nodes.values())
 
-    def await_health(self, node):
-        eventually("a healthy container", lambda: node.passes(IMAGE.health_check))
+    def await_health(self, node: Container) -> None:
+        eventually("a healthy container", node.passes, IMAGE.health_check)
 
-    def test_the_image_does_not_start_without_credentials(self):
+    def test_the_image_does_not_start_without_credentials(self) -> None:
         node = Container(self)
         node.start({})
         self.assertEqual(node.process.wait(), 1)
         self.assertIn("APOGEE_ADMIN_SECRET", (self.logs / f"{node.name}.log").read_text())
         self.assertFalse(node.passes(IMAGE.health_check))
 
-    def test_one_node_serves_the_host_and_keeps_its_data(self):
+    def test_one_node_serves_the_host_and_keeps_its_data(self) -> None:
         [node] = self.up("one.yaml")
         client = Client("127.0.0.1:9876", SECRET)
         client.send()
@@ -53,7 +53,7 @@ class Compose(Case):
         self.await_health(node)
         client.check_nothing_is_lost()
 
-    def test_three_nodes_go_on_without_any_one(self):
+    def test_three_nodes_go_on_without_any_one(self) -> None:
         nodes = self.up("three.yaml")
         client = Client("127.0.0.1:9876", SECRET)
         eventually("a first send", client.can_send)
@@ -65,14 +65,14 @@ class Compose(Case):
             self.await_health(node)
         client.check_nothing_is_lost()
 
-    def serves_other_containers(self, file):
+    def serves_other_containers(self, file: str) -> None:
         self.up(file, APOGEE_HOST="apogee")
         client = Client("apogee:9876", SECRET, Host(self))
         eventually("a first send", client.can_send)
         client.check_nothing_is_lost()
 
-    def test_one_node_serves_other_containers(self):
+    def test_one_node_serves_other_containers(self) -> None:
         self.serves_other_containers("one.yaml")
 
-    def test_three_nodes_serve_other_containers(self):
+    def test_three_nodes_serve_other_containers(self) -> None:
         self.serves_other_containers("three.yaml")

@@ -1,5 +1,6 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
@@ -28,7 +29,8 @@ import org.apache.rocketmq.common.message.MessageExt;
 
 /**
  * An application on Apache's client, which lives through a migration. It takes a command a line, and
- * answers each with "ok". The first word of a message's body says what is to become of it.
+ * answers each with "ok" on descriptor 3, since the 4.9 client logs to standard output. The first word
+ * of a message's body says what is to become of it.
  */
 public class Load {
     private static final int KEYS = 4;
@@ -58,7 +60,8 @@ public class Load {
 
     final void obey(String firstNameServers) throws Exception {
         nameServers = firstNameServers;
-        try (BufferedReader input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8))) {
+        try (BufferedReader input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+                PrintStream answers = new PrintStream("/dev/fd/3", StandardCharsets.UTF_8)) {
             startProducer();
             for (String line = input.readLine(); line != null; line = input.readLine()) {
                 String[] words = line.split(" ");
@@ -71,7 +74,8 @@ public class Load {
                     case "finish" -> finish();
                     default -> throw new IllegalArgumentException(line);
                 }
-                System.out.println(producing ? "ok" : history.verdict());
+                answers.println(producing ? "ok" : history.verdict());
+                answers.flush();
             }
         } catch (Exception failure) {
             failure.printStackTrace();

@@ -125,8 +125,6 @@ final class History {
             sendAndPop(List.of("job-abandoned"), SOON_MILLIS);
             Check.eventually(() -> Check.equal(1, clients.pop(1, SOON_MILLIS).size()));
             clients.send(Clients.message("jobs", "job-new"));
-            schedule("timer-recalled", SOON_MILLIS);
-            clients.producer.recallMessage("later", results.get("timer-recalled").getRecallHandle());
             schedule("timer-soon", SOON_MILLIS);
         }
         delay("delay-soon", SOON_LEVEL);

@@ -6,6 +6,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.function.Predicate;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
@@ -13,8 +14,6 @@ import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.message.MessageExt;
-import org.apache.rocketmq.common.message.MessageRequestMode;
-import org.apache.rocketmq.remoting.protocol.heartbeat.MessageModel;
 import org.apache.rocketmq.remoting.protocol.subscription.SubscriptionGroupConfig;
 
 /** Checks that Apogee finishes what Apache left unfinished, and repeats nothing else. */
@@ -41,6 +40,17 @@ final class Resumption {
         if (site.isVersion5()) {
             checkPops();
         }
+    }
+
+    /** The imported messages and the new ones are one log. */
+    void checkRestart() throws Exception {
+        List<MessageExt> orders = clients.read("orders", 0);
+        Check.equal(describe(history.orders.get(0)), describe(orders.subList(0, 22)));
+        Check.equal(List.of("order-new"), Clients.keys(orders.subList(22, orders.size())));
+        checkPayments();
+        checkFired();
+        // Apache's recall handle took the other.
+        Check.eventually(() -> Check.equal(List.of("delay-far"), site.timers()));
     }
 
     private void checkReport(JSONObject report) {
@@ -78,6 +88,10 @@ final class Resumption {
         }
         Check.equal(List.of("order-9"),
                 Clients.keys(clients.admin.queryMessage("orders", "order-9", 8, 0, Long.MAX_VALUE).getMessageList()));
+        List<MessageExt> orders = history.orders.get(1);
+        long time = orders.get(10).getStoreTimestamp();
+        Check.equal(orders.stream().filter(order -> order.getStoreTimestamp() < time).count(),
+                clients.admin.searchOffset(Clients.queue("orders", 1), time));
         Check.equal(List.of("order-0"), Clients.keys(clients.read("%DLQ%shipping", 0)));
         Check.equal(22L, clients.send(Clients.message("orders", "order-new")).getQueueOffset());
     }
@@ -86,58 +100,48 @@ final class Resumption {
         // This also tells the broker that the producer is there to be asked.
         clients.producer.sendMessageInTransaction(
                 Clients.message("payments", "new"), LocalTransactionState.COMMIT_MESSAGE);
-        Check.eventually(() -> Check.equal(
-                List.of("committed", "new", "undecided"), Clients.keys(clients.read("payments", 0))));
+        Check.eventually(this::checkPayments);
+    }
+
+    private void checkPayments() throws Exception {
+        Check.equal(List.of("committed", "new", "undecided"), Clients.keys(clients.read("payments", 0)));
     }
 
     private void checkConsumer() throws Exception {
         List<MessageExt> owed = new ArrayList<>(history.orders.get(0).subList(1, 3));
         history.orders.forEach(queue -> owed.addAll(queue.subList(History.CONSUMED, queue.size())));
         owed.add(clients.read("orders", 0).get(22));
-        List<MessageExt> consumed = new CopyOnWriteArrayList<>();
-        DefaultMQPushConsumer consumer = new DefaultMQPushConsumer("shipping");
-        consumer.setNamesrvAddr(site.nameServer());
-        consumer.setInstanceName("consumer" + site.broker());
-        consumer.subscribe("orders", "*");
-        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
-            consumed.addAll(messages);
-            return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
-        });
-        consumer.start();
-        try {
-            Check.eventually(() -> Check.equal(Clients.keys(owed), Clients.keys(consumed)));
-        } finally {
-            consumer.shutdown();
-        }
+        consume("shipping", "orders", keys -> keys.equals(Clients.keys(owed)));
         Check.equal(List.of("order-2", "order-4"), Clients.keys(clients.read("%RETRY%shipping", 0)));
     }
 
-    /** Whatever fired again, or in spite of its recall, would come before the last of these. */
-    private void checkTimers() throws Exception {
+    /** Whatever fired again would come before the last of these. */
+    private void checkFired() throws Exception {
         List<String> owed = site.isVersion5()
                 ? List.of("delay-fired", "delay-soon", "timer-fired", "timer-soon")
                 : List.of("delay-fired", "delay-soon");
-        Check.eventually(() -> Check.equal(owed, Clients.keys(clients.read("later", 0))));
+        Check.equal(owed, Clients.keys(clients.read("later", 0)));
+    }
+
+    private void checkTimers() throws Exception {
+        Check.eventually(this::checkFired);
         for (MessageExt message : clients.read("later", 0)) {
             long waited = message.getStoreTimestamp() - message.getBornTimestamp();
             Check.that(!message.getKeys().endsWith("-soon") || waited >= History.SOON_MILLIS, "early: " + message);
         }
+        List<String> far = site.isVersion5() ? List.of("delay-far", "timer-far") : List.of("delay-far");
+        Check.eventually(() -> Check.equal(far, site.timers()));
         if (site.isVersion5()) {
-            // This succeeds only for a timer that is pending.
             clients.producer.recallMessage("later", history.results.get("timer-far").getRecallHandle());
         }
     }
 
     private void checkPops() throws Exception {
-        Check.equal(MessageRequestMode.POP, clients.api.queryAssignment(
-                site.broker(), "jobs", "workers", "worker", "AVG", MessageModel.CLUSTERING, Check.DEADLINE_MILLIS)
-                .iterator().next().getMode());
         List<String> owed = List.of("job-abandoned", "job-failed-1", "job-failed-2", "job-new");
-        List<MessageExt> popped = new ArrayList<>();
-        Check.eventually(() -> {
-            popped.addAll(clients.pop(32, 3_600_000));
-            Check.that(Clients.keys(popped).containsAll(owed), "popped only " + Clients.keys(popped));
-        });
+        List<MessageExt> popped = consume("workers", "jobs", keys -> keys.containsAll(owed));
+        Check.that(popped.stream().allMatch(job -> job.getProperty("POP_CK") != null), "the group pulls");
+        // After a kill, only what was popped since the offsets were last written may come as well.
+        Check.that(!Clients.keys(popped).contains("job-done"), "an acknowledged job came again");
         if (!wasKilled) {
             Check.equal(owed, Clients.keys(popped));
             Check.equal(List.of(1, 2), popped.stream().filter(job -> job.getKeys().startsWith("job-failed"))
@@ -145,6 +149,29 @@ final class Resumption {
             // Apache's receipt still counts.
             clients.acknowledge(history.heldJob);
         }
+    }
+
+    /** Runs a push consumer, which pulls or pops as the broker tells it, until it has these keys. */
+    private List<MessageExt> consume(String group, String topic, Predicate<List<String>> isAll) throws Exception {
+        List<MessageExt> consumed = new CopyOnWriteArrayList<>();
+        DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(group);
+        consumer.setNamesrvAddr(site.nameServer());
+        consumer.setInstanceName(group + site.broker());
+        consumer.setMqClientApiTimeout(Check.DEADLINE_MILLIS);
+        consumer.setClientRebalance(!group.equals("workers"));
+        consumer.subscribe(topic, "*");
+        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+            consumed.addAll(messages);
+            return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+        });
+        consumer.start();
+        try {
+            Check.eventually(() -> Check.that(
+                    isAll.test(Clients.keys(consumed)), group + " consumed " + Clients.keys(consumed)));
+        } finally {
+            consumer.shutdown();
+        }
+        return consumed;
     }
 
     private static List<List<Object>> describe(List<MessageExt> messages) {

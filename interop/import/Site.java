@@ -1,3 +1,4 @@
+import com.alibaba.fastjson2.JSON;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
@@ -95,6 +96,10 @@ final class Site {
     void startApogee() throws Exception {
         String refusal = run(1, node());
         Check.that(refusal.contains("--broker-name " + BROKER), refusal);
+        restartApogee();
+    }
+
+    void restartApogee() throws Exception {
         broker = start("apogee", node("--broker-name", BROKER, "--cluster", CLUSTER));
     }
 
@@ -102,6 +107,12 @@ final class Site {
         broker.destroy();
         Check.equal(0, broker.waitFor());
         store(0, directory.resolve("data"), "verify");
+    }
+
+    /** The keys of the messages that wait for their time, soonest first. */
+    List<String> timers() throws Exception {
+        String timers = run(0, new ProcessBuilder(APOGEE, "timer", "list", "-n", nameServer(), "-o", "json"));
+        return timers.lines().map(timer -> JSON.parseObject(timer).getJSONArray("keys").getString(0)).toList();
     }
 
     private Map<Path, String> fingerprint() throws IOException {

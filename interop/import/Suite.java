@@ -44,6 +44,11 @@ public final class Suite {
                 new Resumption(site, clients, history, isKilled).check(report);
             }
             site.stopApogee();
+            site.restartApogee();
+            try (Clients clients = new Clients(site, "again")) {
+                new Resumption(site, clients, history, isKilled).checkRestart();
+            }
+            site.stopApogee();
             System.out.println("ok " + name + " " + report);
             return true;
         } catch (Exception | AssertionError failure) {

@@ -75,7 +75,7 @@ enum Command {
     Doctor,
     /// Manage users and their rights.
     User(user::Options),
-    /// Inspect, verify, repair or back up a data directory.
+    /// Inspect, verify, repair, back up or import a data directory.
     Store(store::Options),
     /// Measure the rate and latency of any RocketMQ broker.
     Bench(bench::Options),

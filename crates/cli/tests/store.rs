@@ -2,10 +2,12 @@
 #![cfg(test)]
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use apogee_store::disk::LocalDisk;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../node/tests/format-1");
@@ -55,4 +57,35 @@ fn damage_is_found_and_repaired_only_with_consent() {
         assert!(status == 1 && error.contains("not an Apogee data directory"), "{error}");
     }
     assert_eq!(fs::read_dir(other).unwrap().count(), 1);
+}
+
+#[test]
+fn an_import_counts_what_it_took_and_leaves_nothing_after_a_signal() {
+    const TOPICS: &str = r#"{"topicConfigTable":{"t":{"perm":6},"a.b":{"perm":6}}}"#;
+    let scratch = tempfile::tempdir().unwrap();
+    let (source, data) = (scratch.path().join("store"), scratch.path().join("data"));
+    let arguments = ["import", source.to_str().unwrap(), "--broker-name", "east-1"];
+    let topics = source.join("config/topics.json");
+    fs::create_dir_all(source.join("config")).unwrap();
+    // A pipe holds the import up until the signal is sent.
+    assert!(Command::new("mkfifo").arg(&topics).status().unwrap().success());
+    for signal in [Signal::INT, Signal::TERM] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_apogee"));
+        command.arg("store").args(arguments).arg("--data").arg(&data).stderr(Stdio::piped());
+        let import = command.spawn().unwrap();
+        let mut pipe = fs::File::options().write(true).open(&topics).unwrap();
+        kill_process(Pid::from_child(&import), signal).unwrap();
+        pipe.write_all(TOPICS.as_bytes()).unwrap();
+        drop(pipe);
+        let output = import.wait_with_output().unwrap();
+        assert_eq!(output.stderr, b"apogee: interrupted; nothing was imported\n");
+        assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 1);
+    }
+
+    fs::remove_file(&topics).unwrap();
+    fs::write(&topics, TOPICS).unwrap();
+    let (status, report, _) = store(&data, &arguments);
+    let has_row = |row: [&str; 2]| report.lines().any(|it| it.split_whitespace().take(2).eq(row));
+    assert!(status == 0 && has_row(["topics", "1"]) && has_row(["topic", "a.b:"]), "{report}");
+    assert_eq!(store(&data, &["verify"]).0, 0);
 }

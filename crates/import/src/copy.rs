@@ -9,11 +9,12 @@ use apogee_broker::import::{Import, Loan, PENDING_LANE, SPENT_LANE};
 use apogee_protocol::name::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use apogee_protocol::record::system_flag::{COMMIT, PREPARED, TRANSACTION_MASK};
 use apogee_protocol::{OffsetId, Properties, Record, property};
-use apogee_store::tools::{Loader, Progress};
+use apogee_store::tools::Loader;
 use apogee_store::{Entry, Message, Origin, Placement, QueueKey, TimerKey, TopicId};
 
 use crate::apache::{Source, name};
 use crate::catalog::{Address, Catalog, PopRetries, Role};
+use crate::meter::Meter;
 use crate::pops::Place;
 use crate::survey::{Survey, is_visible, real_address};
 use crate::timers::Fate;
@@ -50,12 +51,12 @@ pub fn copy<'a, 'b>(
     catalog: &'a Catalog,
     survey: &'b mut Survey,
     target: Target<'b>,
-    progress: &dyn Progress,
+    meter: Meter,
 ) -> Result<Rest<'a>, ImportError> {
-    progress.begin("copying", target.report.log_bytes);
+    meter.begin("copying", target.report.log_bytes);
     let (rest, left) = Default::default();
     let mut copier = Copier { source, catalog, survey, target, rest, left, guessed_delays: 0 };
-    let stop = source.log.read(progress, |record, _| copier.copy(record))?;
+    let stop = source.log.read(meter, |record, _| copier.copy(record))?;
     if stop.position != copier.survey.end {
         return Err(source.log.damaged(stop.position, "it changed while it was read"));
     }

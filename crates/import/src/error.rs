@@ -32,6 +32,8 @@ pub enum ImportError {
     WithinSource(PathBuf),
     #[error("the import needs {needed} bytes, and the disk has {free} free")]
     NoRoom { needed: u64, free: u64 },
+    #[error("interrupted; nothing was imported")]
+    Interrupted,
     #[error("cannot import topic {topic:?}: {cause}")]
     Topic { topic: String, cause: Refusal },
     #[error(transparent)]

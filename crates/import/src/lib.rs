@@ -16,6 +16,7 @@ mod apache;
 mod catalog;
 mod copy;
 mod error;
+mod meter;
 mod pops;
 mod report;
 mod resume;
@@ -24,6 +25,8 @@ mod timers;
 mod transactions;
 
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use apogee_broker::import::Import;
 use apogee_store::tools::{Loader, Progress, Staging};
@@ -32,6 +35,7 @@ use apogee_store::{LogId, Millis, Options};
 use apache::Source;
 use catalog::Catalog;
 pub use error::ImportError;
+use meter::Meter;
 pub use report::{Left, Report, Taken};
 use survey::Survey;
 
@@ -44,17 +48,20 @@ pub struct Request<'a> {
     pub broker_name: Option<&'a str>,
     pub store: Options,
     pub now: Millis,
+    /// Once it is set, the import removes what it has made, and fails.
+    pub interrupted: Arc<AtomicBool>,
 }
 
 impl<'a> Request<'a> {
     pub fn new(source: &'a Path, destination: &'a Path, now: Millis) -> Self {
         let store = Options { syncs_often: false, ..Options::new(LogId(fastrand::u128(..))) };
-        Self { source, destination, broker_name: None, store, now }
+        Self { source, destination, broker_name: None, store, now, interrupted: Arc::default() }
     }
 }
 
 /// After an error there is no data directory.
 pub fn import(request: &Request, progress: &dyn Progress) -> Result<Report, ImportError> {
+    let meter = Meter { progress, interrupted: &request.interrupted };
     let source = Source::open(request.source)?;
     source.check_apart(request.destination)?;
     let mut report = Report::begin(&source, request.broker_name)?;
@@ -63,7 +70,7 @@ pub fn import(request: &Request, progress: &dyn Progress) -> Result<Report, Impo
     let staging = Staging::begin(request.destination)?;
     let disk = staging.disk();
 
-    let mut survey = Survey::take(&source, &catalog, &mut report, progress)?;
+    let mut survey = Survey::take(&source, &catalog, &mut report, meter)?;
     let free = disk.free_bytes().map_err(error::io(disk.root()))?;
     if free < survey.kept_bytes {
         return Err(ImportError::NoRoom { needed: survey.kept_bytes, free });
@@ -72,12 +79,13 @@ pub fn import(request: &Request, progress: &dyn Progress) -> Result<Report, Impo
 
     let mut loader = Loader::new(disk.clone(), request.store.clone())?;
     let target = copy::Target { loader: &mut loader, state: &mut state, report: &mut report };
-    let rest = copy::copy(&source, &catalog, &mut survey, target, progress)?;
+    let rest = copy::copy(&source, &catalog, &mut survey, target, meter)?;
     resume::set_offsets(&source, &catalog, &survey.pops, &mut state, &mut report);
     // A log that ended at zero could have no checkpoint.
     let end = survey.end.max(1);
     loader.finish(end, &state.settle(end))?;
     resume::log_the_rest(disk, request, (&catalog, &survey.pops), rest, state, &mut report)?;
+    meter.check()?;
     staging.publish()?;
     Ok(report)
 }

@@ -6,12 +6,12 @@ use apogee_broker::import::Import;
 use apogee_protocol::Record;
 use apogee_protocol::name::UNDECIDED_TOPIC;
 use apogee_protocol::record::system_flag::{COMMIT, PREPARED, TRANSACTION_MASK};
-use apogee_store::tools::Progress;
 use apogee_store::{Millis, Position, QueueKey};
 use rustc_hash::FxHashMap;
 
 use crate::apache::Source;
 use crate::catalog::{Address, Catalog, Role};
+use crate::meter::Meter;
 use crate::pops::Pops;
 use crate::timers::Timers;
 use crate::transactions::Transactions;
@@ -46,7 +46,7 @@ impl<'a> Survey<'a> {
         source: &'a Source,
         catalog: &Catalog,
         report: &mut Report,
-        progress: &dyn Progress,
+        meter: Meter,
     ) -> Result<Self, ImportError> {
         let (log, room, dispatched) = (&source.log, source.log.room(), source.dispatched_end());
         if dispatched > room.end {
@@ -61,9 +61,8 @@ impl<'a> Survey<'a> {
             queues: FxHashMap::default(),
             times: None,
         };
-        progress.begin("reading", dispatched.saturating_sub(room.start));
-        let stop =
-            log.read(progress, |record, bytes| survey.note(source, catalog, record, bytes))?;
+        meter.begin("reading", dispatched.saturating_sub(room.start));
+        let stop = log.read(meter, |record, bytes| survey.note(source, catalog, record, bytes))?;
         survey.pops.conclude();
         (survey.end, report.log_bytes) = (stop.position, stop.position - room.start);
 

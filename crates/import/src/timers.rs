@@ -88,13 +88,6 @@ impl<'a> Timers<'a> {
     }
 
     pub fn timer(&self, record: &Record) -> Result<Wait, ImportError> {
-        if record.properties.get(name::ROLL_LABEL).is_some() {
-            let evidence = format!("the record at offset {}", record.physical_offset);
-            return Err(ImportError::Unsupported {
-                layout: "timers that are kept in RocksDB",
-                evidence,
-            });
-        }
         let number = |name| record.properties.get(name)?.parse::<Millis>().ok();
         let slot = number(property::DELIVERED_AT)
             .filter(|slot| (0..record.store_time + WAIT_MAX).contains(slot))

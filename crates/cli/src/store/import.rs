@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use apogee_import::{Left, Report, Request, Taken};
 use bytesize::ByteSize;
 use clap::Args;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
 
 use super::progress::Bars;
 use crate::output::{self, Format};
@@ -24,6 +26,11 @@ pub fn run(format: Format, data: &Path, options: &Options) -> anyhow::Result<()>
     let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis().try_into()?;
     let broker_name = options.broker_name.as_deref();
     let request = Request { broker_name, ..Request::new(&options.source, data, now) };
+    for signal in [SIGINT, SIGTERM] {
+        // A second signal does not wait for the cleaning up.
+        flag::register_conditional_default(signal, request.interrupted.clone())?;
+        flag::register(signal, request.interrupted.clone())?;
+    }
     let report = Bars::during(|bars| apogee_import::import(&request, bars))?;
     Ok(format.report(&report, || describe(&report, data))?)
 }

@@ -6,7 +6,6 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use apogee_protocol::{Record, body_crc};
-use apogee_store::tools::Progress;
 use apogee_store::{Millis, Position};
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
@@ -14,6 +13,7 @@ use rustix::io::Errno;
 use super::{OFFSET_MAX, Piece};
 use crate::ImportError;
 use crate::error::io;
+use crate::meter::Meter;
 
 const READ_BYTES: usize = 1 << 20;
 /// No frame could carry a larger one to a consumer.
@@ -63,7 +63,7 @@ impl CommitLog {
     /// Shows `visit` each record with its size, up to the first place that holds none.
     pub fn read(
         &self,
-        progress: &dyn Progress,
+        meter: Meter,
         mut visit: impl FnMut(&Record, u64) -> Result<(), ImportError>,
     ) -> Result<Stop, ImportError> {
         for piece in &self.pieces {
@@ -77,10 +77,10 @@ impl CommitLog {
                 visit(&record, bytes)?;
                 position += bytes;
                 if position - shown >= READ_BYTES as u64 {
-                    progress.advance(position - std::mem::replace(&mut shown, position));
+                    meter.advance(position - std::mem::replace(&mut shown, position))?;
                 }
             }
-            progress.advance(piece.end - shown);
+            meter.advance(piece.end - shown)?;
         }
         Ok(Stop { position: self.room().end, reason: NOTHING })
     }

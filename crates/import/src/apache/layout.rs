@@ -6,13 +6,14 @@ use apogee_protocol::property::Kind;
 
 use super::{Config, list, name};
 use crate::ImportError;
+use crate::error::io;
 
 const CONFIG_IN_ROCKSDB: &str = "topics, groups or offsets that are kept in RocksDB";
 const QUEUES_IN_ROCKSDB: &str = "consume queues that are kept in RocksDB";
 const TIERED: &str = "tiered storage";
 const LIGHT_QUEUES: &str = "light message queues (LMQ)";
 
-/// 5.5 makes `rocksdbstore` and `compaction` whether it uses them or not, so they prove nothing.
+/// 5.x makes `compaction` whether it uses it or not, so that proves nothing.
 const FILES: [(&str, &str); 11] = [
     ("config/topics", CONFIG_IN_ROCKSDB),
     ("config/subscriptionGroups", CONFIG_IN_ROCKSDB),
@@ -42,6 +43,14 @@ pub fn check_files(root: &Path) -> Result<(), ImportError> {
         // A topic may be named CURRENT.
         if path.is_file() || path.is_dir() && !file.ends_with("CURRENT") {
             return refuse(layout, path.display());
+        }
+    }
+    // 5.5 always makes this database, but writes to it only if it is told to.
+    for (name, path) in list(&root.join("rocksdbstore"))? {
+        if (name.ends_with(".sst") || name.ends_with(".log"))
+            && path.metadata().map_err(io(&path))?.len() > 0
+        {
+            return refuse("timers, transactions or keys that are kept in RocksDB", path.display());
         }
     }
     Ok(())

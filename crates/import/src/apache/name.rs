@@ -15,8 +15,6 @@ pub const REVIVE_GROUP: &str = "CID_RMQ_SYS_REVIVE_GROUP";
 
 pub const REAL_QUEUE: &str = "REAL_QID";
 pub const ROLL_TIMES: &str = "TIMER_ROLL_TIMES";
-/// On a copy that the timers in RocksDB rolled.
-pub const ROLL_LABEL: &str = "TIMER_ROLL_LABEL";
 /// On every copy that a timer makes, by firing or by rolling.
 pub const DEQUEUE_TIME: &str = "TIMER_DEQUEUE_MS";
 pub const FIRST_HALF_OFFSET: &str = "TRAN_PREPARED_QUEUE_OFFSET";

@@ -1,7 +1,10 @@
+use std::cell::{Cell, RefCell};
 use std::fs;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use apogee_import::{Request, import};
+use apogee_import::{ImportError, Request, import};
 use apogee_store::disk::LocalDisk;
 use apogee_store::tools::{Progress, Staging};
 use apogee_store::{LogId, Options, Store};
@@ -22,6 +25,8 @@ fn layouts_that_cannot_be_read_are_refused_by_name() {
         ("dledger-n0/data/0", "", "DLedger"),
         ("config/topics/CURRENT", "", "offsets that are kept in RocksDB"),
         ("consumequeue/CURRENT", "", "consume queues that are kept in RocksDB"),
+        ("rocksdbstore/000004.log", "x", "timers, transactions or keys that are kept in RocksDB"),
+        ("rocksdbstore/000013.sst", "x", "timers, transactions or keys that are kept in RocksDB"),
         ("kvStore/CURRENT", "", "pop state"),
         ("consumequeue/RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC/0/0", "", "transactions that are kept"),
         ("config/tieredStoreMetadata.json", "{}", "tiered storage"),
@@ -62,6 +67,13 @@ fn the_destination_must_be_vacant_and_apart() {
     let refusal = import(&Request { destination: &within, ..case.request() }, &()).unwrap_err();
     assert!(refusal.to_string().contains("within Apache's store"));
 
+    let (namesake, before) = (case.data.with_extension("importing"), contents(&case.apache.root));
+    fs::rename(&case.apache.root, &namesake).unwrap();
+    let refusal = import(&Request { source: &namesake, ..case.request() }, &()).unwrap_err();
+    assert!(refusal.to_string().contains("data.importing is not empty"));
+    fs::rename(&namesake, &case.apache.root).unwrap();
+    assert!(before == contents(&case.apache.root));
+
     let other_import = Staging::begin(&case.data).unwrap();
     assert!(import(&case.request(), &()).unwrap_err().to_string().contains("in use"));
     drop(other_import);
@@ -71,10 +83,38 @@ fn the_destination_must_be_vacant_and_apart() {
     assert!(before == contents(&case.data));
 }
 
-/// Keeps the files as they are late in the copy, which is what a kill would leave.
-struct Interruption<'a>(&'a Case, std::cell::RefCell<Vec<(std::path::PathBuf, Vec<u8>)>>);
+/// Interrupts once it has heard of so many steps.
+struct Countdown<'a>(&'a Request<'a>, Cell<u32>);
 
-impl Progress for Interruption<'_> {
+impl Progress for Countdown<'_> {
+    fn begin(&self, _: &'static str, _: u64) {}
+
+    fn advance(&self, _: u64) {
+        self.0
+            .interrupted
+            .store(self.1.replace(self.1.get().wrapping_sub(1)) == 0, Ordering::Relaxed);
+    }
+}
+
+#[test]
+fn an_import_that_is_asked_to_stop_removes_all_that_it_made() {
+    let case = filled();
+    let before = contents(case.scratch.path());
+    let stops = |steps: &u32| {
+        let request = case.request();
+        let result = import(&request, &Countdown(&request, Cell::new(*steps)));
+        assert!(matches!(result, Ok(_) | Err(ImportError::Interrupted)), "{result:?}");
+        assert!(result.is_ok() || !case.data.exists() && before == contents(case.scratch.path()));
+        result.is_err()
+    };
+    // Each whole file is a step, in each of the two readings.
+    assert_eq!((0..).take_while(stops).count() as u64, case.apache.end / FILE_BYTES * 2);
+}
+
+/// Keeps the files as they are late in the copy, which is what a kill would leave.
+struct Kill<'a>(&'a Case, RefCell<Vec<(PathBuf, Vec<u8>)>>);
+
+impl Progress for Kill<'_> {
     fn begin(&self, _: &'static str, _: u64) {}
 
     fn advance(&self, _: u64) {
@@ -83,17 +123,17 @@ impl Progress for Interruption<'_> {
 }
 
 #[test]
-fn an_interrupted_import_leaves_no_data_directory_and_can_be_run_again() {
+fn a_killed_import_leaves_no_data_directory_and_can_be_run_again() {
     for exists in [false, true] {
         let case = filled();
         if exists {
             fs::create_dir_all(case.data.join("lost+found")).unwrap();
         }
-        let interruption = Interruption(&case, Default::default());
+        let kill = Kill(&case, Default::default());
         // In one segment, so that no other thread renames files meanwhile.
-        import(&Request::new(&case.apache.root, &case.data, START), &interruption).unwrap();
+        import(&Request::new(&case.apache.root, &case.data, START), &kill).unwrap();
         fs::remove_dir_all(&case.data).unwrap();
-        for (path, bytes) in interruption.1.take() {
+        for (path, bytes) in kill.1.take() {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, bytes).unwrap();
         }

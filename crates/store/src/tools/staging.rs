@@ -3,6 +3,7 @@
 //! A new one is built beside its place, and renamed. One that exists may be a mount point, so it is
 //! built inside, and until the last step a plain file stands where its log belongs.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -40,6 +41,10 @@ impl Staging {
             }
             false => (beside, None),
         };
+        if path.exists() {
+            // It is about to be emptied, so it must not be somebody's own directory of that name.
+            check_holds_only(&path, is_folder)?;
+        }
         let disk = Arc::new(LocalDisk::open(&path)?);
         let staging = Self { destination, disk, lock };
         for folder in Folder::ALL {
@@ -94,10 +99,22 @@ impl Drop for Staging {
 
 fn check_vacant(directory: &Path) -> Result<(), ToolError> {
     let is_attempt = directory.join(NAME).is_dir() && !directory.join(Folder::Log.name()).is_dir();
+    check_holds_only(directory, |name| {
+        name == "lost+found" || is_attempt && (name == NAME || is_folder(name))
+    })
+}
+
+fn is_folder(name: &OsStr) -> bool {
+    Folder::ALL.iter().any(|folder| name == folder.name())
+}
+
+fn check_holds_only(
+    directory: &Path,
+    is_allowed: impl Fn(&OsStr) -> bool,
+) -> Result<(), ToolError> {
     for entry in fs::read_dir(directory).map_err(io_error(directory))? {
         let name = entry.map_err(io_error(directory))?.file_name();
-        let is_leftover = name == NAME || Folder::ALL.iter().any(|folder| name == folder.name());
-        if !(name == LOCK || name == "lost+found" || is_attempt && is_leftover) {
+        if name != LOCK && !is_allowed(&name) {
             return Err(ToolError::NotEmpty(directory.into()));
         }
     }

@@ -163,6 +163,10 @@ impl Copier<'_> {
         if topic.perm & WRITE != 0 && copy.perm & WRITE == 0 {
             if self.is_ordered(topic) {
                 done.push("read-only, since it is ordered".into());
+            } else if let Some(group) = self.broadcaster(name).filter(|_| present.is_none()) {
+                done.push(format!(
+                    "read-only, since {group} broadcasts: run this again in a minute"
+                ));
             } else {
                 self.change(to.set_permission(&copy, copy.perm | WRITE)).await?;
                 done.push("writable".into());
@@ -188,6 +192,15 @@ impl Copier<'_> {
             gather(commits).await
         })
         .await
+    }
+
+    /// Its members keep their own offsets, and start at the end of a queue that is new to them. So
+    /// they must find the queues while those are empty.
+    fn broadcaster(&self, topic: &str) -> Option<&str> {
+        let mut groups = self.from.groups.iter();
+        let found =
+            groups.find(|(_, group)| group.is_broadcast && group.subscribed.contains(topic));
+        found.map(|(name, _)| name.as_str())
     }
 
     fn is_ordered(&self, topic: &TopicConfig) -> bool {

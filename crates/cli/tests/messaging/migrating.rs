@@ -1,5 +1,7 @@
 //! A move from one broker to another. `interop/migrate` does it under load, and with Apache's.
 
+use apogee_client::offsets::MemoryStore;
+use apogee_client::{Client, Filter};
 use apogee_server::{Flush, Role, Server};
 use serde_json::{Value, json};
 
@@ -109,4 +111,21 @@ fn a_new_broker_gets_topics_groups_and_dead_letters_and_the_way_back_stays_open(
     node.run("cluster copy-metadata b broker-a --ordered ledger");
     assert_eq!(node.left("broker-a --topic t"), ["writes null"]);
     assert!(node.left("broker-a --topic ledger").is_empty());
+}
+
+#[test]
+fn a_broadcast_gets_time_to_find_the_new_queues_before_they_take_sends() {
+    let node = Node::start();
+    let _member = node._parts.1.block_on(async {
+        let client = Client::builder(&node.address).connect().await.unwrap();
+        let member = client.pull_consumer("caches").subscribe("t", Filter::all()).broadcast();
+        member.offset_store(MemoryStore::default()).start().await.unwrap()
+    });
+    until(|| node.json("group describe caches")["members"].get(0).is_some());
+    let _second = node.second_broker();
+
+    assert!(node.run("cluster copy-metadata broker-a b").contains("since caches broadcasts"));
+    assert!(node.left("b --topic t").is_empty());
+    node.run("cluster copy-metadata broker-a b");
+    assert_eq!(node.left("b --topic t"), ["writes null"]);
 }

@@ -5,6 +5,8 @@ import java.util.List;
 import java.util.Map;
 import java.util.Random;
 import java.util.Set;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.FutureTask;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.TopicConfig;
@@ -25,6 +27,8 @@ final class History {
     final List<List<MessageExt>> orders = new ArrayList<>();
     /** By key. */
     final Map<String, SendResult> results = new HashMap<>();
+    /** The keys that were acknowledged while Apache was being stopped, in order. */
+    final List<String> streamed = new CopyOnWriteArrayList<>();
     MessageExt heldJob;
     private final Site site;
     private final Clients clients;
@@ -58,12 +62,29 @@ final class History {
         writeWhatApacheHasNoTimeToNote();
     }
 
+    /** Stops Apache in the middle of a stream of sends. */
+    void end(boolean isKilled) throws Exception {
+        Thread sender = new Thread(new FutureTask<Void>(() -> {
+            while (true) {
+                String key = "stream-" + streamed.size();
+                clients.send(Clients.message("stream", key));
+                streamed.add(key);
+            }
+        }));
+        sender.start();
+        Check.eventually(() -> Check.that(!streamed.isEmpty(), "the stream did not begin"));
+        site.stopApache(isKilled);
+        // Its last send may still wait for an answer.
+        sender.interrupt();
+        sender.join();
+    }
+
     private void configure() throws Exception {
         TopicConfig typed = new TopicConfig("orders", 2, 2, 6);
         typed.setAttributes(site.isVersion5() ? Map.of("+message.type", "NORMAL") : Map.of());
         clients.admin.createAndUpdateTopicConfig(site.broker(), typed);
         clients.admin.createAndUpdateTopicConfig(site.broker(), new TopicConfig("archive", 3, 2, 4));
-        for (String topic : List.of("later", "payments", "jobs", "gone")) {
+        for (String topic : List.of("later", "payments", "jobs", "stream", "gone")) {
             clients.admin.createAndUpdateTopicConfig(site.broker(), new TopicConfig(topic, 1, 1, 6));
             Check.eventually(() -> clients.producer.fetchPublishMessageQueues(topic));
         }

@@ -93,6 +93,10 @@ final class Resumption {
         Check.equal(orders.stream().filter(order -> order.getStoreTimestamp() < time).count(),
                 clients.admin.searchOffset(Clients.queue("orders", 1), time));
         Check.equal(List.of("order-0"), Clients.keys(clients.read("%DLQ%shipping", 0)));
+        List<String> streamed = clients.read("stream", 0).stream().map(MessageExt::getKeys).toList();
+        // One more may have been stored without an answer.
+        Check.that(streamed.size() <= history.streamed.size() + 1, "too many in " + streamed);
+        Check.equal(history.streamed, streamed.stream().limit(history.streamed.size()).toList());
         Check.equal(22L, clients.send(Clients.message("orders", "order-new")).getQueueOffset());
     }
 

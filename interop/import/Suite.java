@@ -36,7 +36,7 @@ public final class Suite {
                 history = new History(site, clients);
                 history.write();
                 site.expectRefusal("a broker is running");
-                site.stopApache(isKilled);
+                history.end(isKilled);
             }
             String report = site.importStore();
             site.startApogee();

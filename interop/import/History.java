@@ -58,6 +58,7 @@ final class History {
                 "the offsets are not on file"));
         if (site.isVersion5()) {
             Check.eventually(() -> Check.equal(2, clients.read("%RETRY%workers_jobs", 0).size()));
+            Check.eventually(() -> Check.that(hasRolled("timer-far"), "the timer did not roll"));
         }
         writeWhatApacheHasNoTimeToNote();
     }
@@ -77,6 +78,11 @@ final class History {
         // Its last send may still wait for an answer.
         sender.interrupt();
         sender.join();
+    }
+
+    private boolean hasRolled(String key) throws Exception {
+        return clients.read("rmq_sys_wheel_timer", 0).stream()
+                .anyMatch(timer -> key.equals(timer.getKeys()) && timer.getProperty("TIMER_ROLL_TIMES") != null);
     }
 
     private void configure() throws Exception {

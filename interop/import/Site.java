@@ -18,7 +18,9 @@ final class Site {
     private static final List<String> SETTINGS = List.of(
             "messageDelayLevel=1s 1s 1s 1s 8s 1h",
             // Timers roll every few seconds, as they otherwise do every two days.
-            "timerRollWindowSlots=3",
+            "timerRollWindowSlot=3",
+            // Each flush scans the whole timer wheel.
+            "timerFlushIntervalMs=5000",
             "transactionTimeOut=500", "transactionCheckInterval=500", "transactionCheckMax=10000",
             "flushConsumerOffsetInterval=500", "popFromRetryProbability=0",
             // Small files, so that the log and the queues have several.
@@ -65,8 +67,10 @@ final class Site {
                 "--broker-port", ports[1], "--cluster", CLUSTER, "--broker-name", BROKER,
                 "--data", directory.resolve("apache").toString())));
         SETTINGS.forEach(setting -> apache.command().addAll(List.of("--set", setting)));
-        apache.environment().putAll(Map.of(
-                "ROCKETMQ_VERSION", release, "BROKER_HEAP", "384m", "JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1"));
+        // Most of a start would go into making a certificate.
+        String options = "-XX:TieredStopAtLevel=1 -Dtls.server.mode=disabled";
+        apache.environment().putAll(
+                Map.of("ROCKETMQ_VERSION", release, "BROKER_HEAP", "384m", "JAVA_TOOL_OPTIONS", options));
         broker = start("apache", apache);
     }
 

@@ -1,7 +1,9 @@
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.stream.Stream;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.AckStatus;
 import org.apache.rocketmq.client.consumer.PopResult;
@@ -46,6 +48,8 @@ final class Clients implements AutoCloseable, TransactionListener {
             client.setNamesrvAddr(site.nameServer());
             client.setInstanceName(phase + site.broker());
             client.setMqClientApiTimeout(TIMEOUT);
+            // A broker asks about transactions only after a heartbeat.
+            client.setHeartbeatBrokerInterval(1000);
         }
         producer.setSendMsgTimeout(TIMEOUT);
         producer.setTransactionListener(this);
@@ -148,8 +152,9 @@ final class Clients implements AutoCloseable, TransactionListener {
 
     @Override
     public void close() {
-        api.shutdown();
-        admin.shutdown();
-        producer.shutdown();
+        // Each idles for up to three seconds.
+        CompletableFuture.allOf(Stream.<Runnable>of(api::shutdown, admin::shutdown, producer::shutdown)
+                .map(stop -> CompletableFuture.runAsync(stop, task -> new Thread(task).start()))
+                .toArray(CompletableFuture<?>[]::new)).join();
     }
 }

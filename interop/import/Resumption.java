@@ -50,7 +50,7 @@ final class Resumption {
         checkPayments();
         checkFired();
         // Apache's recall handle took the other.
-        Check.eventually(() -> Check.equal(List.of("delay-far"), site.timers()));
+        Check.equal(List.of("delay-far"), site.timers());
     }
 
     private void checkReport(JSONObject report) {

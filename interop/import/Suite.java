@@ -41,12 +41,11 @@ public final class Suite {
             String report = site.importStore();
             site.startApogee();
             try (Clients clients = new Clients(site, "after")) {
-                new Resumption(site, clients, history, isKilled).check(report);
-            }
-            site.stopApogee();
-            site.restartApogee();
-            try (Clients clients = new Clients(site, "again")) {
-                new Resumption(site, clients, history, isKilled).checkRestart();
+                Resumption resumption = new Resumption(site, clients, history, isKilled);
+                resumption.check(report);
+                site.stopApogee();
+                site.restartApogee();
+                Check.eventually(resumption::checkRestart);
             }
             site.stopApogee();
             System.out.println("ok " + name + " " + report);

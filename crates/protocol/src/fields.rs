@@ -1,26 +1,61 @@
 use std::fmt;
 
+use crate::search;
+
 /// The string pairs in a frame's header (`extFields`), in one buffer rather than a map of strings.
 #[derive(Clone, Default)]
 pub struct Fields {
-    pub(crate) text: String,
+    /// Pushed pairs lie here as `"name":"value",`, so that a JSON header takes them in one copy.
+    text: String,
     /// Where each name starts and ends in `text`, and where its value does.
-    pub(crate) spans: Vec<[u32; 4]>,
+    spans: Vec<[u32; 4]>,
+    /// The text holds something else too, or lacks escapes.
+    needs_encoding: bool,
 }
 
 impl Fields {
-    pub fn with_capacity(pairs: usize, bytes: usize) -> Self {
-        Self { text: String::with_capacity(bytes), spans: Vec::with_capacity(pairs) }
+    pub(crate) fn pointing_into(text: String, spans: Vec<[u32; 4]>) -> Self {
+        Self { text, spans, needs_encoding: true }
+    }
+
+    #[inline]
+    pub(crate) fn reserve(&mut self, pairs: usize, bytes: usize) {
+        self.spans.reserve(pairs);
+        self.text.reserve(bytes);
     }
 
     /// Adds a pair. Of two pairs with one name, the later counts.
-    #[inline]
     pub fn push(&mut self, name: &str, value: &str) {
-        let start = self.text.len() as u32;
+        self.note_escapes(name);
+        self.note_escapes(value);
+        self.push_plain(name, value);
+    }
+
+    #[inline]
+    pub(crate) fn note_escapes(&mut self, text: &str) {
+        self.needs_encoding =
+            self.needs_encoding || search::json_special(text.as_bytes()).is_some();
+    }
+
+    /// For a pair that needs no escapes, or has had them noted. Inlined, since a name whose length
+    /// is known is copied without a call.
+    #[inline(always)]
+    pub(crate) fn push_plain(&mut self, name: &str, value: &str) {
+        let name_start = self.text.len() + 1;
+        let start = name_start + name.len() + 3;
+        self.text.push('"');
         self.text.push_str(name);
-        let middle = self.text.len() as u32;
+        self.text.push_str("\":\"");
         self.text.push_str(value);
-        self.spans.push([start, middle, middle, self.text.len() as u32]);
+        self.text.push_str("\",");
+        let span = [name_start, name_start + name.len(), start, start + value.len()];
+        self.spans.push(span.map(|index| index as u32));
+    }
+
+    /// The members of a JSON object, if they are ready to be copied.
+    #[inline]
+    pub(crate) fn as_json(&self) -> Option<&str> {
+        (!self.needs_encoding).then(|| self.text.strip_suffix(',').unwrap_or_default())
     }
 
     /// About how much memory the names and values take.
@@ -33,8 +68,15 @@ impl Fields {
     }
 
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
         self.spans.iter().map(|span| (self.part(span[0], span[1]), self.part(span[2], span[3])))
+    }
+
+    /// Spares each name the check that it is cut between characters.
+    #[inline]
+    pub(crate) fn by_raw_name(&self) -> impl Iterator<Item = (&[u8], &str)> {
+        let name = |span: &[u32; 4]| &self.text.as_bytes()[span[0] as usize..span[1] as usize];
+        self.spans.iter().map(move |span| (name(span), self.part(span[2], span[3])))
     }
 
     #[inline]

@@ -22,9 +22,10 @@ impl<'a> Value<'a> for &'a str {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, name: &str, fields: &mut Fields) {
-        fields.push(name, self);
+        fields.note_escapes(self);
+        fields.push_plain(name, self);
     }
 }
 
@@ -35,9 +36,9 @@ impl Value<'_> for bool {
         Ok(text.is_some_and(|text| text.eq_ignore_ascii_case("true")))
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, name: &str, fields: &mut Fields) {
-        fields.push(name, if *self { "true" } else { "false" });
+        fields.push_plain(name, if *self { "true" } else { "false" });
     }
 }
 
@@ -47,7 +48,7 @@ impl<'a, T: Value<'a>> Value<'a> for Option<T> {
         text.filter(|text| !text.is_empty()).map(|text| T::read(Some(text), name)).transpose()
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, name: &str, fields: &mut Fields) {
         if let Some(value) = self {
             value.write(name, fields);
@@ -63,9 +64,9 @@ macro_rules! integer_values {
                 <&str>::read(text, name)?.parse().map_err(|_| DecodeError::InvalidField(name))
             }
 
-            #[inline]
+            #[inline(always)]
             fn write(&self, name: &str, fields: &mut Fields) {
-                fields.push(name, itoa::Buffer::new().format(*self));
+                fields.push_plain(name, itoa::Buffer::new().format(*self));
             }
         }
     )*};
@@ -89,19 +90,19 @@ macro_rules! headers {
         impl<'a> $crate::Header<'a> for $header $(<$lifetime>)? {
             fn read(fields: &'a $crate::Fields) -> Result<Self, $crate::DecodeError> {
                 $(let mut $field = None;)*
-                for (name, value) in fields.iter() {
-                    match name {
-                        $($name $(| $alias)* => $field = Some(value),)*
-                        _ => {}
-                    }
+                for (name, value) in fields.by_raw_name() {
+                    use $crate::search::is_name;
+                    $(if is_name(name, $name) $(|| is_name(name, $alias))* {
+                        $field = Some(value);
+                        continue;
+                    })*
                 }
                 Ok(Self { $($field: $crate::header::Value::read($field, stringify!($field))?,)* })
             }
 
             fn write(&self, fields: &mut $crate::Fields) {
                 let count = [$($name),*].len();
-                fields.spans.reserve(count);
-                fields.text.reserve(count * 32);
+                fields.reserve(count, count * 32);
                 $($crate::header::Value::write(&self.$field, $name, fields);)*
             }
         }

@@ -21,6 +21,7 @@ pub mod property;
 mod reader;
 mod recall;
 pub mod record;
+mod search;
 
 pub use command::{Command, Encoding, Language};
 pub use error::DecodeError;

@@ -3,6 +3,7 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 
 use bytes::BufMut;
+use const_hex::Buffer;
 
 use crate::record::{read_host, write_host};
 use crate::{DecodeError, Reader};
@@ -18,13 +19,16 @@ const IPV4_BYTES: usize = 16;
 const IPV6_BYTES: usize = 28;
 
 impl OffsetId {
+    #[inline]
     pub fn append_to(&self, text: &mut String) {
         let mut bytes = [0; IPV6_BYTES];
         let mut rest = &mut bytes[..];
         write_host(self.store_host, &mut rest);
         rest.put_u64(self.physical_offset);
-        let length = IPV6_BYTES - rest.len();
-        text.push_str(&const_hex::encode_upper(&bytes[..length]));
+        match bytes.first_chunk::<IPV4_BYTES>().filter(|_| self.store_host.is_ipv4()) {
+            Some(short) => text.push_str(Buffer::<IPV4_BYTES>::new().format_upper(short)),
+            None => text.push_str(Buffer::<IPV6_BYTES>::new().format_upper(&bytes)),
+        }
     }
 }
 

@@ -2,7 +2,12 @@
 
 mod kind;
 
+use std::sync::LazyLock;
+
 pub use kind::Kind;
+use memchr::memmem::Finder;
+
+use crate::search;
 
 pub const TAGS: &str = "TAGS";
 /// The user's keys, joined by spaces.
@@ -62,14 +67,16 @@ impl<'a> Properties<'a> {
         let mut rest = self.0;
         std::iter::from_fn(move || {
             while !rest.is_empty() {
-                let end = memchr::memchr(VALUE_END, rest.as_bytes()).unwrap_or(rest.len());
-                let pair = &rest[..end];
+                let end = search::byte(rest.as_bytes(), VALUE_END).unwrap_or(rest.len());
+                // A word past the pair keeps the search off its slow tail.
+                let near = &rest.as_bytes()[..rest.len().min(end + 8)];
+                let pair = match search::byte(near, NAME_END) {
+                    Some(at) if at > 0 && at + 1 < end => Some((&rest[..at], &rest[at + 1..end])),
+                    _ => None,
+                };
                 rest = rest.get(end + 1..).unwrap_or_default();
-                match pair.bytes().position(|byte| byte == NAME_END) {
-                    Some(at) if at > 0 && at + 1 < end => {
-                        return Some((&pair[..at], &pair[at + 1..]));
-                    }
-                    _ => {}
+                if pair.is_some() {
+                    return pair;
                 }
             }
             None
@@ -93,7 +100,7 @@ impl<'a> Properties<'a> {
 }
 
 /// Appends a pair to encoded properties, which may lack their final separator.
-#[inline]
+#[inline(always)]
 pub fn push(encoded: &mut String, name: &str, value: &str) {
     if encoded.as_bytes().last().is_some_and(|last| *last != VALUE_END) {
         encoded.push(VALUE_END.into());
@@ -127,7 +134,8 @@ pub fn is_reserved(name: &str) -> bool {
 /// Every stored message is asked, so the usual answer comes from one quick search.
 #[inline]
 pub fn has_priority(properties: Properties) -> bool {
-    properties.0.contains(PRIORITY) && Kind::of(properties) == Kind::Priority
+    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(PRIORITY));
+    FINDER.find(properties.0.as_bytes()).is_some() && Kind::of(properties) == Kind::Priority
 }
 
 /// Whether text can be a name or value without being taken for a separator.

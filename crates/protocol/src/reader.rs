@@ -9,7 +9,7 @@ pub struct Reader<'a> {
 
 macro_rules! integers {
     ($($name:ident),*) => {$(
-        #[inline]
+        #[inline(always)]
         pub fn $name(&mut self) -> Result<$name, DecodeError> {
             self.array().map($name::from_be_bytes)
         }
@@ -24,7 +24,7 @@ impl<'a> Reader<'a> {
 
     integers!(u8, u16, u32, u64, i16, i32, i64);
 
-    #[inline]
+    #[inline(always)]
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
         let (array, rest) = self.rest.split_first_chunk().ok_or_else(|| self.truncated())?;
         self.rest = rest;
@@ -38,7 +38,8 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub fn text(&mut self, length: usize) -> Result<&'a str, DecodeError> {
-        str::from_utf8(self.bytes(length)?).map_err(|_| DecodeError::NotText(self.subject))
+        simdutf8::basic::from_utf8(self.bytes(length)?)
+            .map_err(|_| DecodeError::NotText(self.subject))
     }
 
     #[inline]
@@ -46,7 +47,7 @@ impl<'a> Reader<'a> {
         self.rest
     }
 
-    #[cold]
+    #[inline(always)]
     fn truncated(&self) -> DecodeError {
         DecodeError::Truncated(self.subject)
     }

@@ -61,7 +61,7 @@ pub fn is_signed_with(request: &Command, secret: &str) -> bool {
 
 /// Covers the values of the fields, in the order of their names, and the body.
 fn digest(request: &Command, secret: &str, unsigned: &[&str]) -> Hmac<Sha1> {
-    let mut fields = Vec::with_capacity(request.fields.spans.len());
+    let mut fields = Vec::with_capacity(request.fields.iter().len());
     fields.extend(
         request
             .fields

@@ -33,7 +33,7 @@ fn decode_fields(block: &[u8]) -> Result<Fields, DecodeError> {
         spans.push([name_start as u32, name_end as u32, start as u32, end as u32]);
     }
     let text = String::from_utf8(text).map_err(|_| DecodeError::NotText("binary header"))?;
-    Ok(Fields { text, spans })
+    Ok(Fields::pointing_into(text, spans))
 }
 
 pub fn encode(command: &Command, output: &mut Vec<u8>) {
@@ -44,21 +44,20 @@ pub fn encode(command: &Command, output: &mut Vec<u8>) {
     output.put_i32(command.flag);
     output.put_u32(command.remark.len() as u32);
     output.put_slice(command.remark.as_bytes());
-    let Fields { text, spans } = &command.fields;
-    let length =
-        |&[name_start, name_end, start, end]: &[u32; 4]| 6 + name_end - name_start + end - start;
-    output.put_u32(spans.iter().map(length).sum());
-    let part = |start: u32, end: u32| &text.as_bytes()[start as usize..end as usize];
-    for &[name_start, name_end, start, end] in spans {
-        output.extend_from_slice(&((name_end - name_start) as u16).to_be_bytes());
-        match part(name_start, name_end) {
+    let start = output.len();
+    output.put_u32(0);
+    for (name, value) in command.fields.iter() {
+        output.extend_from_slice(&(name.len() as u16).to_be_bytes());
+        match name.as_bytes() {
             // As in every field of a send, where calling `memcpy` would cost more than the copy.
             [letter] => output.push(*letter),
             name => output.extend_from_slice(name),
         }
-        output.extend_from_slice(&(end - start).to_be_bytes());
-        output.extend_from_slice(part(start, end));
+        output.extend_from_slice(&(value.len() as u32).to_be_bytes());
+        output.extend_from_slice(value.as_bytes());
     }
+    let fields_bytes = (output.len() - start - 4) as u32;
+    (&mut output[start..]).put_u32(fields_bytes);
 }
 
 #[cfg(test)]

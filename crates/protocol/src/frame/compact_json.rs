@@ -2,167 +2,150 @@
 //! fields. A general parser spends a quarter of a send's CPU here. Whatever else comes, valid or
 //! not, is left to that parser, and a test holds the two to the same results.
 
-use crate::{Command, Fields, Language};
+use crate::{Command, Fields, Language, search};
 
 pub fn decode(text: &str) -> Option<Command> {
-    let mut cursor = Cursor { text, at: 0 };
+    let mut cursor = Cursor { text, rest: text.as_bytes() };
     let mut command = Command { language: Language::OTHER, version: 0, ..Command::new(0) };
     let mut seen = 0u8;
-    cursor.expect(b'{')?;
+    cursor.expect(b"{")?;
     loop {
-        let name = cursor.plain_string()?;
-        cursor.expect(b':')?;
-        let bit = match name {
-            "code" => cursor.integer().map(|value| command.code = value).and(Some(0)),
-            "version" => cursor.integer().map(|value| command.version = value).and(Some(1)),
-            "opaque" => cursor.integer().map(|value| command.opaque = value).and(Some(2)),
-            "flag" => cursor.integer().map(|value| command.flag = value).and(Some(3)),
-            "language" => cursor
-                .plain_string()
-                .map(|name| command.language = Language::from_name(name))
-                .and(Some(4)),
-            "remark" => {
-                cursor.plain_string().map(|remark| command.remark = remark.into()).and(Some(5))
-            }
-            "extFields" => cursor.fields().map(|fields| command.fields = fields).and(Some(6)),
-            "serializeTypeCurrentRPC" => cursor.plain_string().and(Some(7)),
-            _ => None,
-        }?;
-        if seen & 1 << bit != 0 {
+        let member = if cursor.take(b"\"code\":") {
+            command.code = cursor.integer()?;
+            0
+        } else if cursor.take(b"\"extFields\":{") {
+            command.fields = cursor.fields()?;
+            1
+        } else if cursor.take(b"\"flag\":") {
+            command.flag = cursor.integer()?;
+            2
+        } else if cursor.take(b"\"language\":\"") {
+            command.language = Language::from_name(cursor.plain_string()?);
+            3
+        } else if cursor.take(b"\"opaque\":") {
+            command.opaque = cursor.integer()?;
+            4
+        } else if cursor.take(b"\"version\":") {
+            command.version = cursor.integer()?;
+            5
+        } else if cursor.take(b"\"remark\":\"") {
+            command.remark = cursor.plain_string()?.into();
+            6
+        } else {
+            cursor.expect(b"\"serializeTypeCurrentRPC\":\"JSON\"")?;
+            7
+        };
+        if seen & 1 << member != 0 {
             return None;
         }
-        seen |= 1 << bit;
-        if !cursor.has_more()? {
-            return (cursor.at == text.len() && seen & 1 != 0).then_some(command);
+        seen |= 1 << member;
+        if !cursor.take(b",") {
+            return (cursor.rest == b"}" && seen & 1 != 0).then_some(command);
         }
     }
 }
 
-/// Whether a string ends at this byte, or needs a closer look.
-#[inline]
-pub fn is_special(byte: u8) -> bool {
-    (byte == b'"') | (byte == b'\\') | (byte < 0x20)
-}
-
-/// Looks at eight bytes at a time. Most strings here end within the first eight.
-#[inline]
-fn find_special(bytes: &[u8]) -> Option<usize> {
-    const ONES: u64 = u64::MAX / 0xFF;
-    // Sets the top bit of the lowest byte that is below `limit`, and of none before it.
-    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
-    let (words, rest) = bytes.as_chunks();
-    for (number, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
-        let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-        let found = below(word, 0x20) | equal(b'"') | equal(b'\\');
-        if found != 0 {
-            return Some(8 * number + found.trailing_zeros() as usize / 8);
-        }
-    }
-    rest.iter().position(|byte| is_special(*byte)).map(|index| 8 * words.len() + index)
-}
-
+/// Its methods are all inlined, so that it lives in registers.
 struct Cursor<'a> {
     text: &'a str,
-    at: usize,
+    rest: &'a [u8],
 }
 
 impl<'a> Cursor<'a> {
-    #[inline]
-    fn next(&mut self) -> Option<u8> {
-        self.at += 1;
-        self.text.as_bytes().get(self.at - 1).copied()
+    #[inline(always)]
+    fn at(&self) -> usize {
+        self.text.len() - self.rest.len()
     }
 
-    #[inline]
-    fn expect(&mut self, byte: u8) -> Option<()> {
-        (self.next()? == byte).then_some(())
+    #[inline(always)]
+    fn take<const N: usize>(&mut self, wanted: &[u8; N]) -> bool {
+        let found = self.rest.split_first_chunk().filter(|(first, _)| *first == wanted);
+        found.map(|(_, rest)| self.rest = rest).is_some()
     }
 
-    /// Takes what follows a member of an object.
-    #[inline]
-    fn has_more(&mut self) -> Option<bool> {
-        match self.next()? {
-            b',' => Some(true),
-            b'}' => Some(false),
-            _ => None,
-        }
+    #[inline(always)]
+    fn expect<const N: usize>(&mut self, wanted: &[u8; N]) -> Option<()> {
+        self.take(wanted).then_some(())
     }
 
-    /// Moves past the next special byte. Returns it, and where the text before it starts and ends.
-    #[inline]
-    fn run(&mut self) -> Option<(u8, usize, usize)> {
-        let start = self.at;
-        self.at += find_special(self.text.as_bytes().get(start..)?)?;
-        Some((self.next()?, start, self.at - 1))
+    /// Moves up to the next quote or escape, and returns the span of the text before it.
+    #[inline(always)]
+    fn run(&mut self) -> Option<(usize, usize)> {
+        let start = self.at();
+        self.rest = match self.rest {
+            // Most names and many values. A branch is predicted, where a search must be waited for.
+            [b'0'..=b'9' | b'a'..=b'z', b'"', ..] => &self.rest[1..],
+            rest => rest.get(search::json_special(rest)?..)?,
+        };
+        Some((start, self.at()))
     }
 
-    #[inline]
+    /// The rest of a string that has no escapes.
+    #[inline(always)]
     fn plain_string(&mut self) -> Option<&'a str> {
-        self.expect(b'"')?;
-        let (b'"', start, end) = self.run()? else { return None };
+        let (start, end) = self.run()?;
+        self.expect(b"\"")?;
         self.text.get(start..end)
     }
 
-    #[inline]
+    #[inline(always)]
     fn integer(&mut self) -> Option<i32> {
-        let start = self.at;
-        self.at += self
-            .text
-            .as_bytes()
-            .get(start..)?
-            .iter()
-            .take_while(|byte| byte.is_ascii_digit())
-            .count();
-        let digits = self.text.get(start..self.at)?;
-        digits.parse().ok().filter(|_| digits == "0" || !digits.starts_with('0'))
+        let mut value = i32::from(self.digit()?);
+        // After a zero, a further digit is left to fail as what follows the member.
+        while value > 0
+            && let Some(digit) = self.digit()
+        {
+            value = value.checked_mul(10)?.checked_add(digit.into())?;
+        }
+        Some(value)
+    }
+
+    #[inline(always)]
+    fn digit(&mut self) -> Option<u8> {
+        let [digit @ b'0'..=b'9', rest @ ..] = self.rest else { return None };
+        self.rest = rest;
+        Some(digit - b'0')
     }
 
     /// The fields point into one copy of the header. Only a value with escapes is written again.
+    #[inline(always)]
     fn fields(&mut self) -> Option<Fields> {
-        let mut fields = Fields::with_capacity(16, 2 * self.text.len());
-        fields.text.push_str(self.text);
-        self.expect(b'{')?;
-        if self.text.as_bytes().get(self.at) == Some(&b'}') {
-            self.at += 1;
-            return Some(fields);
-        }
-        loop {
-            self.expect(b'"')?;
-            let (b'"', name_start, name_end) = self.run()? else { return None };
-            self.expect(b':')?;
-            self.expect(b'"')?;
-            let (start, end) = match self.run()? {
-                (b'"', start, end) => (start, end),
-                first => (fields.text.len(), self.unescape(first, &mut fields.text)?),
-            };
-            fields.spans.push([name_start, name_end, start, end].map(|index| index as u32));
-            if !self.has_more()? {
-                return Some(fields);
+        let (mut text, mut spans) = (String::new(), Vec::new());
+        if !self.take(b"}") {
+            (text, spans) = (String::with_capacity(2 * self.text.len()), Vec::with_capacity(16));
+            text.push_str(self.text);
+            self.expect(b"\"")?;
+            loop {
+                let (name_start, name_end) = self.run()?;
+                self.expect(b"\":\"")?;
+                let (mut start, mut end) = self.run()?;
+                if self.rest.first() == Some(&b'\\') {
+                    (start, end) = (text.len(), self.unescape((start, end), &mut text)?);
+                }
+                spans.push([name_start, name_end, start, end].map(|index| index as u32));
+                if !self.take(b"\",\"") {
+                    break self.expect(b"\"}")?;
+                }
             }
         }
+        Some(Fields::pointing_into(text, spans))
     }
 
-    /// Appends the rest of a string to `output`, and returns the new length of that.
-    fn unescape(&mut self, mut run: (u8, usize, usize), output: &mut String) -> Option<usize> {
+    /// Appends a run and the rest of its string to `output`, and returns the new length of that.
+    #[inline(always)]
+    fn unescape(&mut self, mut run: (usize, usize), output: &mut String) -> Option<usize> {
         loop {
-            output.push_str(self.text.get(run.1..run.2)?);
-            match run.0 {
-                b'"' => return Some(output.len()),
-                b'\\' => match self.next()? {
-                    byte @ (b'"' | b'\\' | b'/') => output.push(byte.into()),
-                    // The two separators of properties.
-                    b'u' => {
-                        let &[b'0', b'0', b'0', digit @ (b'1' | b'2')] =
-                            self.text.as_bytes().get(self.at..self.at + 4)?
-                        else {
-                            return None;
-                        };
-                        output.push((digit - b'0').into());
-                        self.at += 4;
-                    }
-                    _ => return None,
-                },
-                _ => return None,
+            output.push_str(self.text.get(run.0..run.1)?);
+            // The two separators of properties come first.
+            if self.take(br"\u0001") {
+                output.push('\u{1}');
+            } else if self.take(br"\u0002") {
+                output.push('\u{2}');
+            } else if let [b'\\', byte @ (b'"' | b'\\' | b'/'), rest @ ..] = self.rest {
+                output.push((*byte).into());
+                self.rest = rest;
+            } else {
+                return Some(output.len());
             }
             run = self.run()?;
         }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, Visitor};
 
 use super::compact_json;
-use crate::{Command, DecodeError, Fields, Language};
+use crate::{Command, DecodeError, Fields, Language, search};
 
 #[derive(Deserialize)]
 struct Incoming<'a> {
@@ -24,7 +24,8 @@ struct Incoming<'a> {
 }
 
 pub fn decode(header: &[u8]) -> Result<Command, DecodeError> {
-    let text = str::from_utf8(header).map_err(|_| DecodeError::NotText("JSON header"))?;
+    let text =
+        simdutf8::basic::from_utf8(header).map_err(|_| DecodeError::NotText("JSON header"))?;
     compact_json::decode(text).map_or_else(|| decode_any(text), Ok)
 }
 
@@ -42,26 +43,36 @@ fn decode_any(text: &str) -> Result<Command, DecodeError> {
 }
 
 pub fn encode(command: &Command, output: &mut Vec<u8>) {
-    let Command { code, flag, opaque, version, .. } = *command;
-    for (lead, number) in [
-        ("{\"code\":", code),
-        (",\"flag\":", flag),
-        (",\"opaque\":", opaque),
-        (",\"version\":", version),
-    ] {
-        output.extend_from_slice(lead.as_bytes());
-        output.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-    }
-    output.extend_from_slice(b",\"language\":");
-    write_plain(command.language.name(), output);
+    write_number(b"{\"code\":", command.code, output);
+    write_number(b",\"flag\":", command.flag, output);
+    write_number(b",\"opaque\":", command.opaque, output);
+    write_number(b",\"version\":", command.version, output);
+    output.extend_from_slice(b",\"language\":\"");
+    output.extend_from_slice(command.language.name().as_bytes());
+    output.push(b'"');
     if !command.remark.is_empty() {
         output.extend_from_slice(b",\"remark\":");
         write_string(&command.remark, output);
     }
     output.extend_from_slice(b",\"extFields\":{");
-    // One look at all of the text is cheaper than one at each short string.
-    let write_string = if needs_escapes(&command.fields.text) { write_string } else { write_plain };
-    for (number, (name, value)) in command.fields.iter().enumerate() {
+    match command.fields.as_json() {
+        Some(members) => output.extend_from_slice(members.as_bytes()),
+        None => write_members(&command.fields, output),
+    }
+    output.extend_from_slice(b"}}");
+}
+
+#[inline(always)]
+fn write_number<const N: usize>(lead: &[u8; N], number: i32, output: &mut Vec<u8>) {
+    output.extend_from_slice(lead);
+    match number {
+        0..10 => output.push(b'0' + number as u8),
+        _ => output.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+    }
+}
+
+fn write_members(fields: &Fields, output: &mut Vec<u8>) {
+    for (number, (name, value)) in fields.iter().enumerate() {
         if number > 0 {
             output.push(b',');
         }
@@ -69,20 +80,12 @@ pub fn encode(command: &Command, output: &mut Vec<u8>) {
         output.push(b':');
         write_string(value, output);
     }
-    output.extend_from_slice(b"}}");
-}
-
-/// With no early exit, the compiler checks many bytes at a time.
-fn needs_escapes(text: &str) -> bool {
-    text.bytes().fold(false, |found, byte| found | compact_json::is_special(byte))
 }
 
 fn write_string(text: &str, output: &mut Vec<u8>) {
-    if needs_escapes(text) { crate::json::write(&text, output) } else { write_plain(text, output) }
-}
-
-#[inline]
-fn write_plain(text: &str, output: &mut Vec<u8>) {
+    if search::json_special(text.as_bytes()).is_some() {
+        return crate::json::write(&text, output);
+    }
     output.push(b'"');
     output.extend_from_slice(text.as_bytes());
     output.push(b'"');
@@ -90,26 +93,29 @@ fn write_plain(text: &str, output: &mut Vec<u8>) {
 
 impl<'de> Deserialize<'de> for Fields {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Fields::with_capacity(16, 384))
+        deserializer.deserialize_map(Members)
     }
 }
 
-impl<'de> Visitor<'de> for Fields {
+struct Members;
+
+impl<'de> Visitor<'de> for Members {
     type Value = Fields;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("an object of header fields")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Fields, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Fields, A::Error> {
+        let (mut text, mut spans) = (String::with_capacity(384), Vec::with_capacity(16));
         let mut start = 0;
-        while map.next_key_seed(Append(&mut self.text))?.is_some() {
-            let middle = self.text.len() as u32;
-            map.next_value_seed(Append(&mut self.text))?;
-            self.spans.push([start, middle, middle, self.text.len() as u32]);
-            start = self.text.len() as u32;
+        while map.next_key_seed(Append(&mut text))?.is_some() {
+            let middle = text.len() as u32;
+            map.next_value_seed(Append(&mut text))?;
+            spans.push([start, middle, middle, text.len() as u32]);
+            start = text.len() as u32;
         }
-        Ok(self)
+        Ok(Fields::pointing_into(text, spans))
     }
 }
 

@@ -20,6 +20,7 @@ pub mod disk;
 mod error;
 mod format;
 mod index;
+mod prefetch;
 mod read;
 mod reclaim;
 mod recovery;

@@ -11,6 +11,7 @@ use rustc_hash::FxBuildHasher;
 use crate::StoreError;
 use crate::disk::{Folder, NamedFile};
 use crate::format::{ENTRY_HEADER_BYTES, EntryHeader};
+use crate::prefetch::prefetch;
 use crate::segment::{Place, Segment};
 use crate::{
     Entry, KeySpace, Message, Millis, Placement, Position, QueueKey, ReadError, Slot, Store,
@@ -19,9 +20,8 @@ use crate::{
 
 /// Entries this close together are checked for residency with one system call.
 const NEIGHBOURHOOD_BYTES: u64 = 2 << 20;
-const CACHE_LINE_BYTES: usize = 64;
-const TOUCHED_ENTRIES: usize = 32;
-const TOUCHED_LINES: usize = 32;
+/// Enough for memory to answer while the entries before are checked and copied.
+const PREFETCHED_ENTRIES: usize = 3;
 /// Above any message, so that a made-up position cannot ask for more memory than that.
 const MESSAGE_BYTES_MAX: u32 = 17 << 20;
 
@@ -165,15 +165,12 @@ impl Store {
                 group.iter().map(|location| start_of(location) + u64::from(location.length)).max();
             let bytes =
                 patience.read(&segment.file, written.start..written.start + span.unwrap_or(0))?;
-            // A queue's messages lie far apart. Touching them all first lets the cache misses overlap.
-            let entries = group
+            let mut ahead = group
                 .iter()
                 .map(|location| &bytes[start_of(location) as usize..][..location.length as usize]);
-            let lines = entries
-                .take(TOUCHED_ENTRIES)
-                .flat_map(|entry| entry.iter().step_by(CACHE_LINE_BYTES).take(TOUCHED_LINES));
-            std::hint::black_box(lines.fold(0, |all, byte| all | byte));
+            ahead.by_ref().take(PREFETCHED_ENTRIES).for_each(prefetch);
             for location in group {
+                prefetch(ahead.next().unwrap_or_default());
                 let start = start_of(location);
                 let message = self
                     .verified(&bytes[start as usize..], location.position)
@@ -251,8 +248,8 @@ impl Store {
         times: RangeInclusive<Millis>,
         limit: usize,
     ) -> Result<Vec<Position>, ReadError> {
-        let first = space.row(topic, key, *times.end(), 0);
-        let last = space.row(topic, key, *times.start(), Position::MAX);
+        let first = space.row(topic, key.as_bytes(), *times.end(), 0);
+        let last = space.row(topic, key.as_bytes(), *times.start(), Position::MAX);
         let mut positions = Vec::new();
         for part in self.view().parts.iter().rev() {
             if positions.len() >= limit {

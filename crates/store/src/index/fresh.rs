@@ -37,6 +37,14 @@ impl Rows {
         self.slot_count + self.keys.len() + 2 * self.timers.len()
     }
 
+    /// Sorting by one word needs no branches, and hashes seldom repeat.
+    pub(super) fn sorted_keys(&self) -> Vec<KeyRow> {
+        let mut keys = self.keys.clone();
+        keys.sort_unstable_by_key(|row| row[0]);
+        keys.chunk_by_mut(|one, next| one[0] == next[0]).for_each(<[_]>::sort_unstable);
+        keys
+    }
+
     #[inline]
     pub fn add(&mut self, header: &EntryHeader, entry: &Entry) {
         match entry {
@@ -75,7 +83,8 @@ impl Rows {
             }
             Placement::Half { .. } => (KeySpace::Half, ""),
         };
-        for key in user_keys.split(' ').chain([unique_key]).filter(|key| !key.is_empty()) {
+        let keys = user_keys.as_bytes().split(|byte| *byte == b' ').chain([unique_key.as_bytes()]);
+        for key in keys.filter(|key| !key.is_empty()) {
             self.keys.push(space.row(message.queue.topic, key, store_time, position));
         }
     }

@@ -69,8 +69,14 @@ pub enum KeySpace {
 
 impl KeySpace {
     #[inline]
-    pub(crate) fn row(self, topic: TopicId, key: &str, time: Millis, position: Position) -> KeyRow {
-        let hash = xxh3_64_with_seed(key.as_bytes(), u64::from(topic.0) << 8 | self as u64);
+    pub(crate) fn row(
+        self,
+        topic: TopicId,
+        key: &[u8],
+        time: Millis,
+        position: Position,
+    ) -> KeyRow {
+        let hash = xxh3_64_with_seed(key, u64::from(topic.0) << 8 | self as u64);
         [hash, !(time.max(0) as u64), position]
     }
 }

@@ -79,7 +79,7 @@ impl Run {
                 queues.flat_map(|(queue, slots)| slots.iter().map(move |slot| slot.row(queue)));
             Ok([
                 writer.table(slots.map(Ok))?,
-                writer.table(rows.keys.iter().copied().sorted_unstable().map(Ok))?,
+                writer.table(rows.sorted_keys().into_iter().map(Ok))?,
                 writer.table(rows.timers.iter().copied().map(Ok))?,
             ])
         })

@@ -4,6 +4,7 @@ use std::io::{IsTerminal, Write};
 
 use apogee_server::{ErrorKind, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -29,7 +30,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
 
 fn serve(configuration: &Configuration) -> anyhow::Result<()> {
     raise_descriptor_limit();
-    tokio::runtime::Runtime::new()?.block_on(async {
+    let pool = pool()?;
+    runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let mut signalled = std::pin::pin!(async {
@@ -38,9 +40,10 @@ fn serve(configuration: &Configuration) -> anyhow::Result<()> {
                 _ = interrupt.recv() => {}
             }
         });
+        let builder = configuration.builder()?.pool(pool.as_ref().map(Runtime::handle).cloned());
         // A blank replica waits for its peers, for as long as that takes.
         let started = tokio::select! {
-            started = configuration.builder()?.start() => started,
+            started = builder.start() => started,
             () = &mut signalled => return Ok(()),
         };
         let server = started.map_err(|error| match error.kind() {
@@ -62,6 +65,13 @@ fn serve(configuration: &Configuration) -> anyhow::Result<()> {
         tracing::info!("stopped cleanly");
         Ok(())
     })
+}
+
+/// The event loop takes one core. The others are for the connections that it cannot keep up with.
+fn pool() -> std::io::Result<Option<Runtime>> {
+    let cores = std::thread::available_parallelism()?.get() - 1;
+    let start = || runtime::Builder::new_multi_thread().worker_threads(cores).enable_all().build();
+    (cores > 0).then(start).transpose()
 }
 
 fn start_logging(settings: &Settings) {

@@ -54,6 +54,7 @@ pub struct Builder {
     pub(crate) http_port: u16,
     pub(crate) replication: crate::replication::Settings,
     pub(crate) node: Config,
+    pub(crate) pool: Option<tokio::runtime::Handle>,
 }
 
 fn millis(duration: Duration) -> Millis {
@@ -65,6 +66,7 @@ impl Builder {
         Self {
             data,
             role: Role::All,
+            pool: None,
             access: AccessSettings::default(),
             tls: TlsSettings::default(),
             bind: Ipv4Addr::LOCALHOST.into(),
@@ -240,6 +242,12 @@ impl Builder {
     /// Checks the settings and the files that they name, and opens no port and no data.
     pub fn check(&self) -> Result<(), Error> {
         self.clone().load().map(drop)
+    }
+
+    /// Threads for the connections that the current runtime, of one thread, cannot keep up with.
+    #[doc(hidden)]
+    pub fn pool(self, pool: Option<tokio::runtime::Handle>) -> Self {
+        Self { pool, ..self }
     }
 
     /// What tools are shown as this node's settings.

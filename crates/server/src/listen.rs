@@ -1,6 +1,7 @@
 //! Ports, and the connections that come in through them.
 
 mod opening;
+mod spread;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -11,7 +12,9 @@ use apogee_remoting::{Closed, Connection, Service, Stream, socket};
 pub use opening::Opener;
 use rustix::net::sockopt::set_socket_linger;
 use rustix::process::{Resource, getrlimit};
+use spread::Spread;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -86,19 +89,36 @@ pub struct Connections {
     closing: CancellationToken,
     room: Arc<Semaphore>,
     opener: Arc<Opener>,
+    spread: Option<Arc<Spread>>,
+    /// They go straight to the pool.
+    are_slow: bool,
 }
 
 impl Connections {
-    pub fn new(opener: Opener) -> Self {
+    pub fn new(opener: Opener, pool: Option<Handle>) -> Self {
         // Clients must never take the descriptor that the next segment needs.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let room = Semaphore::new((descriptors - descriptors / 4).min(CONNECTIONS_MAX) as usize);
+        let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
+        let spread = pool.map(|pool| Arc::new(Spread::new(pool)));
+        if let Some(spread) = spread.clone() {
+            tasks.spawn(
+                closing.clone().run_until_cancelled_owned(async move { spread.watch().await }),
+            );
+        }
         Self {
-            tasks: TaskTracker::new(),
-            closing: CancellationToken::new(),
+            tasks,
+            closing,
             room: Arc::new(room),
             opener: Arc::new(opener),
+            spread,
+            are_slow: false,
         }
+    }
+
+    /// For connections whose requests take long, and must not hold up messages.
+    pub fn aside(&self) -> Self {
+        Self { are_slow: true, ..self.clone() }
     }
 
     pub fn serve<S: Service + Unpin + 'static>(
@@ -119,7 +139,7 @@ impl Connections {
     ) {
         self.accept(port, false, move |this: &Self, stream, ends, permit| {
             let (served, closing) = (serve(stream, ends), this.closing.clone());
-            this.tasks.spawn(async move {
+            this.run(async move {
                 let deadline = async {
                     closing.cancelled().await;
                     tokio::time::sleep(DRAIN_TIMEOUT).await;
@@ -139,6 +159,14 @@ impl Connections {
 
     pub fn closing(&self) -> CancellationToken {
         self.closing.clone()
+    }
+
+    fn run(&self, connection: impl Future<Output = ()> + Send + 'static) {
+        match &self.spread {
+            Some(spread) if self.are_slow => drop(self.tasks.spawn_on(connection, spread.pool())),
+            Some(spread) => spread.clone().spawn(self.tasks.clone(), Box::pin(connection)),
+            None => drop(self.tasks.spawn(connection)),
+        }
     }
 
     fn accept(&self, port: Port, is_classic: bool, take: impl Take) {
@@ -200,7 +228,7 @@ impl Connections {
         let connection = Connection::new();
         let (handle, service) = (connection.clone(), service(ends, connection.clone()));
         // The driver has a task to itself, so that its many wake-ups poll nothing else.
-        self.tasks.spawn(async move {
+        self.run(async move {
             let closed = handle.drive(&mut stream, service, IDLE_TIMEOUT).await;
             // A reset would discard the replies that are still on their way.
             let _ = set_socket_linger(socket(&stream), None);

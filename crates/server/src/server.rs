@@ -98,8 +98,8 @@ impl Server {
         let name_server = namesrv_address.map(|_| NameServer::open(&settings.data.join("namesrv")));
         let name_server = name_server.transpose().map_err(|error| Error::store(&error))?;
         settings.node.registration.local = name_server.clone();
-        let connections =
-            Connections::new(Opener::new(tls, grpc_address.map(|address| address.port())));
+        let opener = Opener::new(tls, grpc_address.map(|address| address.port()));
+        let connections = Connections::new(opener, settings.pool.take());
         let own_name_server = namesrv_address.map(|address| reachable(Some(address)).to_string());
         let name_servers =
             own_name_server.into_iter().chain(settings.node.registration.remote.clone()).collect();
@@ -137,7 +137,7 @@ impl Server {
                 .serve_streams(port, move |stream, ends| door.clone().serve(stream, arrival(ends)));
         }
         let door = apogee_web::Door::new(host.clone());
-        connections.serve_streams(http_port, move |stream, ends| {
+        connections.aside().serve_streams(http_port, move |stream, ends| {
             door.clone().serve(stream, arrival(ends))
         });
         if let Some((port, name_server)) = namesrv_port.zip(name_server) {

@@ -61,9 +61,8 @@ pub async fn write(node: Arc<Node>, mut log: impl Log + 'static) {
             drop(reached.send(pause));
             let _ = resumed.await;
         }
+        // The loop runs the connections that were ready first, so one write serves them all.
         node.writer.notified().await;
-        // Connections that are ready get their turn first, so one write serves them all.
-        tokio::task::yield_now().await;
     }
     node.core.lock().cuts.clear();
     let close = move || {

@@ -37,7 +37,7 @@ def parse_options() -> argparse.Namespace:
         if (names := [name for name in options.load or LOADS if flush in LOADS[name].rate_targets])
     }
     if not options.plan:
-        parser.error("a backlog is pulled only with async flush")
+        parser.error("these loads run only with async flush")
     return options
 
 

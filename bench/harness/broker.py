@@ -46,9 +46,8 @@ class Broker:
             os.killpg(self.group_id, signal.SIGSTOP)
 
     def cpu_seconds(self) -> float:
-        """User and system time of all threads."""
-        ticks = sum(int(stat[11]) + int(stat[12]) for _, stat in self._processes())
-        return ticks / os.sysconf("SC_CLK_TCK")
+        """User and system time of all threads, from each process's own clock."""
+        return sum(time.clock_gettime(_cpu_clock(int(path.name))) for path, _ in self._processes())
 
     def settle(self) -> None:
         """Waits for work that outlasts the replies, such as building indexes and flushing."""
@@ -79,11 +78,17 @@ class Broker:
 
 @contextmanager
 def serve(
-    name: str, program: Path, flush: str, data: Path, *, proxy: bool = False
+    name: str,
+    program: Path,
+    flush: str,
+    data: Path,
+    *,
+    proxy: bool = False,
+    flags: Sequence[str] = (),
 ) -> Iterator[Broker]:
     """Both brokers' `serve` commands take the same flags and print the same words when ready."""
     port = free_ports(9)
-    command = [str(program), "serve", "--data", str(data), "--flush", flush]
+    command = [str(program), "serve", "--data", str(data), "--flush", flush, *flags]
     command += ["--namesrv-port", str(port), "--broker-port", str(port + 4)]
     if name == APOGEE or proxy:
         command += ["--grpc-port", str(port + 7)]
@@ -99,7 +104,12 @@ def serve(
         name_server, grpc_endpoint = (f"127.0.0.1:{number}" for number in (port, port + 7))
         yield Broker(name, name_server, grpc_endpoint, process.pid, time.monotonic() - start)
     finally:
-        _stop(process)
+        stop(process)
+
+
+def _cpu_clock(process_id: int) -> int:
+    """What `clock_getcpuclockid` gives on Linux. The ticks in /proc are too coarse."""
+    return ~process_id << 3 | 2
 
 
 def _await_boot(process: subprocess.Popen[bytes]) -> bool:
@@ -113,7 +123,7 @@ def _await_boot(process: subprocess.Popen[bytes]) -> bool:
     return True
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
+def stop(process: subprocess.Popen[bytes]) -> None:
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGCONT)
         process.terminate()

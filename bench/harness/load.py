@@ -1,33 +1,50 @@
 """The loads with their targets, and one measured run of a load."""
 
-import json
 import mmap
 import os
 import resource
-import subprocess
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from broker import BenchError, Broker
+import job
+import usage
+from broker import Broker
 
 
 @dataclass(frozen=True)
 class Load:
     title: str
     arguments: str
-    # By flush mode, the least multiple of Apache's rate. Other modes are not run.
-    rate_targets: dict[str, int]
-    # Apogee should need at most one part in this many of Apache's CPU time.
-    cpu_target: int
+    # By flush mode, the least multiple of Apache's rate, if any. Other modes are not run.
+    rate_targets: dict[str, float | None]
+    # Apogee should need at most one part in this many of Apache's CPU time,
+    cpu_target: int | None = None
+    # and of its 99th percentile of latency.
+    latency_target: int | None = None
+    body_bytes: int = 1024
 
 
+PIPELINED = "send --producers 4 --in-flight 256"
 LOADS = {
-    "64x1": Load("send, 64 x 1", "send --producers 64 --in-flight 1", {"async": 3, "sync": 2}, 4),
-    "4x256": Load(
-        "send, 4 x 256", "send --producers 4 --in-flight 256", {"async": 8, "sync": 5}, 10
+    "1x1": Load("send, 1 x 1", "send --producers 1 --in-flight 1", {"async": 2.5, "sync": 3}, 6),
+    "64x1": Load("send, 64 x 1", "send --producers 64 --in-flight 1", {"async": 4, "sync": 4}, 7),
+    "4x256": Load("send, 4 x 256", PIPELINED, {"async": 12, "sync": 8}, 20),
+    "steady": Load("2,000 sends a second", "send --rate 2000", {"async": None}, 3, 2),
+    "live": Load(
+        "2,000 a second, send to receive",
+        "send --rate 2000 --consumers 1",
+        {"async": None, "sync": None},
+        latency_target=2,
     ),
-    "pull": Load("pull a backlog", "pull --topic backlog", {"async": 2}, 3),
+    "pull": Load("pull a backlog", "pull --topic backlog", {"async": 3}, 6),
+    "small": Load("send 128 B, 4 x 256", PIPELINED, {"async": None}, body_bytes=128),
+    "large": Load(
+        "send 64 KiB, 4 x 16",
+        "send --producers 4 --in-flight 16",
+        {"async": None},
+        body_bytes=64 << 10,
+    ),
 }
 PULL = LOADS["pull"]
 
@@ -38,6 +55,8 @@ class Sample:
     broker_micros: float
     generator_micros: float
     errors: Counter[str]
+    p99_micros: float
+    anonymous_megabytes: float
 
 
 @dataclass(frozen=True)
@@ -45,31 +64,30 @@ class Generator:
     binary: Path
 
     def fill_backlog(self, broker: Broker, messages: int) -> None:
-        self._run(broker, f"send --topic backlog --count {messages}")
+        with job.start(self.binary, broker, f"send --topic backlog --count {messages}") as running:
+            running.finish(allow_errors=True)
 
     def apply(self, broker: Broker, load: Load, seconds: float, sends_max: int) -> Sample:
-        """The bound on sends is one on disk space."""
-        limits = f"--duration {round(seconds * 1000)}ms"
+        """The bound on sends is one on disk space, and counts messages of 1 KiB."""
+        arguments = f"{load.arguments} --duration {round(seconds * 1000)}ms"
         if load is not PULL:
-            limits += f" --count {sends_max}"
-        broker_before, generator_before = broker.cpu_seconds(), _children_cpu_seconds()
-        (result,) = json.loads(self._run(broker, f"{load.arguments} {limits}")).values()
-        generator_seconds = _children_cpu_seconds() - generator_before
+            count = sends_max * 1024 // max(load.body_bytes, 1024)
+            arguments += f" --size {load.body_bytes} --count {count}"
+        broker_before, generator_before = broker.cpu_seconds(), children_cpu_seconds()
+        with job.start(self.binary, broker, arguments) as running:
+            anonymous = usage.peak(broker, running).anonymous_megabytes
+            sides = running.finish(allow_errors=True)
+        side = sides.get("received") or next(iter(sides.values()))
+        generator_seconds = children_cpu_seconds() - generator_before
         broker.settle()
         return Sample(
-            rate=result["messages_per_second"],
-            broker_micros=1e6 * (broker.cpu_seconds() - broker_before) / result["messages"],
-            generator_micros=1e6 * generator_seconds / result["messages"],
-            errors=Counter(result["errors"]),
+            rate=side.rate,
+            broker_micros=1e6 * (broker.cpu_seconds() - broker_before) / side.messages,
+            generator_micros=1e6 * generator_seconds / side.messages,
+            errors=sum((Counter(each.errors) for each in sides.values()), Counter[str]()),
+            p99_micros=1e3 * side.p99_millis,
+            anonymous_megabytes=anonymous,
         )
-
-    def _run(self, broker: Broker, arguments: str) -> str:
-        command = [str(self.binary), "-n", broker.name_server, "bench", *arguments.split()]
-        command += ["--json", "--stall-timeout", "60s"]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
-            raise BenchError(f"{broker.name}, {arguments}:\n{done.stdout}{done.stderr[-2000:]}")
-        return done.stdout
 
 
 def level_machine(touched_bytes: int) -> None:
@@ -78,6 +96,6 @@ def level_machine(touched_bytes: int) -> None:
     mmap.mmap(-1, touched_bytes, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
-def _children_cpu_seconds() -> float:
+def children_cpu_seconds() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime

@@ -2,13 +2,13 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import job
-from broker import Broker, serve
+from broker import APOGEE, Broker, serve
 from job import Job, Side
 
 STORE_BYTES = 20 * 10**9
@@ -42,12 +42,15 @@ class Rig:
     def empty_node(self) -> Iterator[Broker]:
         with tempfile.TemporaryDirectory(dir=self.scratch) as directory:
             os.sync()
-            with serve("Apogee", self.binary, self.flush, Path(directory) / "data") as node:
+            with self.node_on(Path(directory) / "data") as node:
                 yield node
 
     def store_node(self) -> AbstractContextManager[Broker]:
         """A node on the shared store, as the last case left it."""
-        return serve("Apogee", self.binary, self.flush, self.scratch / "store")
+        return self.node_on(self.scratch / "store")
+
+    def node_on(self, data: Path, flags: Sequence[str] = ()) -> AbstractContextManager[Broker]:
+        return serve(APOGEE, self.binary, self.flush, data, flags=flags)
 
     def fill_store(self, node: Broker, wanted_bytes: int = STORE_BYTES) -> None:
         while (missing := self.size(wanted_bytes) - self._log_bytes()) > 0:

@@ -12,6 +12,7 @@ from dataclasses import astuple
 from pathlib import Path
 
 import crowd_cases
+import machine_cases
 import store_cases
 import timer_cases
 from binary import ROOT, find_or_build
@@ -28,6 +29,8 @@ CASES: dict[str, Callable[[Rig], Iterator[Row]]] = {
     "topics": crowd_cases.topics,
     "connections": crowd_cases.connections,
     "stalled": crowd_cases.stalled,
+    "cores": machine_cases.cores,
+    "soak": machine_cases.soak,
     "backlog": store_cases.backlog,
     "restart": store_cases.restart,
     "cold": store_cases.cold,
@@ -57,7 +60,7 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
     options.data.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="scale-", dir=options.data) as scratch:
         rig = Rig(binary, options.flush, Path(scratch), options.quick)
-        for name in (name for name in CASES if name in (options.case or CASES)):
+        for name in (name for name in CASES if name in (options.case or CASES.keys() - {"soak"})):
             print(time.strftime("%H:%M:%S"), name, file=sys.stderr)
             try:
                 yield from CASES[name](rig)

@@ -13,6 +13,7 @@ Item = TypeVar("Item")
 
 READY_MILLIS_MAX = 100
 IDLE_MEGABYTES_MAX = 20
+HEAP_MEGABYTES_MAX = 200
 ABSENT = "-"
 
 
@@ -29,6 +30,7 @@ def render(results: Results) -> str:
     rows = [["Load", "Measure", APOGEE, APACHE, "Ratio", "Target", "Met"]]
     for (name, flush), samples in results.samples.items():
         rows += _load_rows(name, flush, samples)
+    rows += _headline_rows(results)
     rows += _footprint_rows(results.footprints)
     return markdown(rows)
 
@@ -42,10 +44,15 @@ def markdown(rows: list[list[str]]) -> str:
 
 def _load_rows(name: str, flush: str, samples: Mapping[str, list[Sample]]) -> Iterator[list[str]]:
     load = LOADS[name]
-    rates = _medians(samples, lambda sample: sample.rate)
-    target = load.rate_targets[flush]
-    verdict = _verdict(rates[0], rates[1], target, "{}x")
-    yield [f"{load.title}, {flush} flush", "messages/s", *_cells(rates, ",.0f"), *verdict]
+    title = f"{load.title}, {flush} flush"
+    if load.latency_target:
+        p99 = _medians(samples, lambda sample: sample.p99_micros)
+        verdict = _verdict(p99[1], p99[0], load.latency_target, "1/{}")
+        yield [title, "p99, µs", *_cells(p99, ",.0f"), *verdict]
+    else:
+        rates = _medians(samples, lambda sample: sample.rate)
+        verdict = _verdict(rates[0], rates[1], load.rate_targets[flush], "{}x")
+        yield [title, "messages/s", *_cells(rates, ",.0f"), *verdict]
 
     costs = _medians(samples, lambda sample: sample.broker_micros)
     verdict = _verdict(costs[1], costs[0], load.cpu_target, "1/{}")
@@ -57,6 +64,20 @@ def _load_rows(name: str, flush: str, samples: Mapping[str, list[Sample]]) -> It
     if any(sample.errors for runs in samples.values() for sample in runs):
         errors = [_errors(samples.get(broker, [])) for broker in (APOGEE, APACHE)]
         yield ["", "errors, in all runs", *errors, "", "", ""]
+
+
+def _headline_rows(results: Results) -> Iterator[list[str]]:
+    for name in ("64x1", "4x256"):
+        if all((name, flush) in results.samples for flush in ("sync", "async")):
+            ours, _ = _medians(results.samples[name, "sync"], lambda sample: sample.rate)
+            _, theirs = _medians(results.samples[name, "async"], lambda sample: sample.rate)
+            title = f"{LOADS[name].title}, Apogee sync, Apache async"
+            rates = _cells([ours, theirs], ",.0f")
+            yield [title, "messages/s", *rates, *_verdict(ours, theirs, 1, "{}x")]
+    runs = (sample for each in results.samples.values() for sample in each.get(APOGEE, []))
+    heap = max((sample.anonymous_megabytes for sample in runs), default=None)
+    verdict = _ceiling(heap, HEAP_MEGABYTES_MAX)
+    yield ["any load", "most anonymous memory, MB", *_cells([heap, None], ",.0f"), *verdict]
 
 
 def _footprint_rows(footprints: Mapping[str, list[Footprint]]) -> Iterator[list[str]]:
@@ -77,11 +98,13 @@ def _cells(values: Sequence[float | None], style: str) -> list[str]:
     return [ABSENT if value is None else format(value, style) for value in values]
 
 
-def _verdict(high: float | None, low: float | None, target: int, shape: str) -> list[str]:
+def _verdict(high: float | None, low: float | None, target: float | None, shape: str) -> list[str]:
+    wanted = shape.format(target) if target else ""
     if not high or not low:
-        return [ABSENT, shape.format(target), ABSENT]
+        return [ABSENT, wanted, ABSENT]
     ratio = high / low
-    return [shape.format(f"{ratio:.2f}"), shape.format(target), "yes" if ratio >= target else "no"]
+    is_met = "" if target is None else "yes" if ratio >= target else "no"
+    return [shape.format(f"{ratio:.2f}"), wanted, is_met]
 
 
 def _ceiling(value: float | None, limit: int) -> list[str]:

@@ -1,6 +1,7 @@
 """What a node's process takes from the machine, as /proc tells it."""
 
 import time
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -34,6 +35,14 @@ def peak(node: Broker, job: Job) -> Usage:
 def disk_read_megabytes(node: Broker) -> float:
     """Since its start. Reads that the page cache served do not count."""
     return _field(node, "io", "read_bytes") / 1e6
+
+
+def disk_megabytes(data: Path) -> float:
+    total = 0
+    for path in data.glob("*/*"):
+        with suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total / 1e6
 
 
 def _field(node: Broker, file: str, key: str) -> int:

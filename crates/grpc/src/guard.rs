@@ -52,7 +52,7 @@ rights! {
 }
 
 fn publish(who: &Identity, topic: &wire::Resource) -> Result<(), Denied> {
-    who.authorize(Action::PUB, Resource::Topic(&topic.name))
+    who.authorize_publishing(&topic.name)
 }
 
 fn consume<'a>(
@@ -60,10 +60,7 @@ fn consume<'a>(
     group: &wire::Resource,
     topics: impl IntoIterator<Item = &'a wire::Resource>,
 ) -> Result<(), Denied> {
-    who.authorize(Action::SUB, Resource::Group(&group.name))?;
-    topics
-        .into_iter()
-        .try_for_each(|topic| who.authorize(Action::SUB, Resource::Topic(&topic.name)))
+    who.authorize_consuming(&group.name, topics.into_iter().map(|topic| &*topic.name))
 }
 
 /// A producer names no group, or an empty one.

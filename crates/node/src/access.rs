@@ -6,6 +6,7 @@
 mod acl_file;
 mod identity;
 mod log_limit;
+mod proof;
 mod throttle;
 mod users;
 
@@ -20,8 +21,9 @@ use apogee_protocol::Command;
 pub use apogee_protocol::access::Credentials;
 use apogee_remoting::tls::Connector;
 use apogee_remoting::{Stream, Watched};
-pub use identity::{Denied, Identity, Proof, Resource};
+pub use identity::{Denied, Identity, Resource};
 pub use log_limit::LogLimit;
+pub use proof::Proof;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {

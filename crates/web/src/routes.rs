@@ -65,8 +65,6 @@ macro_rules! table {
     };
 }
 
-const READ: Action = Action::SUB.or(Action::GET);
-const LIST: Action = Action::LIST.or(Action::GET);
 use Need::{AnyUser, Cluster, Group, Nothing, Probe, Topic};
 
 pub static ROUTES: &[Route] = table! {
@@ -77,15 +75,15 @@ pub static ROUTES: &[Route] = table! {
     GET "/assets/{file}", Nothing, pages::asset;
     GET "/sign-in", Nothing, pages::sign_in;
     GET "/", Cluster(Action::GET), pages::overview::show;
-    GET "/topics", Cluster(LIST), pages::topics::list;
-    GET "/topics/{topic}", Topic(READ), pages::topics::show;
-    GET "/groups", Cluster(LIST), pages::groups::list;
-    GET "/groups/{group}", Group(READ), pages::groups::show;
-    GET "/groups/{group}/seek", Group(READ), pages::groups::seek;
+    GET "/topics", Cluster(Action::SURVEY), pages::topics::list;
+    GET "/topics/{topic}", Topic(Action::READ), pages::topics::show;
+    GET "/groups", Cluster(Action::SURVEY), pages::groups::list;
+    GET "/groups/{group}", Group(Action::READ), pages::groups::show;
+    GET "/groups/{group}/seek", Group(Action::READ), pages::groups::seek;
     GET "/messages", AnyUser, pages::messages::search;
     GET "/messages/{id}", AnyUser, pages::message::show;
-    GET "/dead-letters", Cluster(LIST), pages::dead_letters::list;
-    GET "/dead-letters/{group}", Group(READ), pages::dead_letters::show;
+    GET "/dead-letters", Cluster(Action::SURVEY), pages::dead_letters::list;
+    GET "/dead-letters/{group}", Group(Action::READ), pages::dead_letters::show;
     GET "/timers", AnyUser, pages::pending::timers;
     GET "/transactions", AnyUser, pages::pending::transactions;
 
@@ -94,24 +92,24 @@ pub static ROUTES: &[Route] = table! {
     GET "/api/v1/brokers", Cluster(Action::GET), api::cluster::brokers;
     GET "/api/v1/findings", Cluster(Action::GET), api::cluster::findings;
 
-    GET "/api/v1/topics" ["q" "all" "after" "limit"], Cluster(LIST), api::topics::list;
-    GET "/api/v1/topics/{topic}", Topic(READ), api::topics::describe;
+    GET "/api/v1/topics" ["q" "all" "after" "limit"], Cluster(Action::SURVEY), api::topics::list;
+    GET "/api/v1/topics/{topic}", Topic(Action::READ), api::topics::describe;
     PUT "/api/v1/topics/{topic}", Topic(Action::CREATE), api::topics::create;
-    PATCH "/api/v1/topics/{topic}", Topic(Action::CREATE.or(Action::UPDATE)), api::topics::update;
+    PATCH "/api/v1/topics/{topic}", Topic(Action::WRITE), api::topics::update;
     DELETE "/api/v1/topics/{topic}", Topic(Action::DELETE), api::topics::delete;
     GET "/api/v1/topics/{topic}/messages" ["until" "before" "limit"],
-        Topic(READ), api::messages::browse;
+        Topic(Action::READ), api::messages::browse;
     POST "/api/v1/topics/{topic}/messages" ["tag" "key" "order_key" "id" "delay" "property."],
         Topic(Action::PUB), api::messages::send;
 
-    GET "/api/v1/groups" ["q" "after" "limit"], Cluster(LIST), api::groups::list;
-    GET "/api/v1/groups/{group}", Group(READ), api::groups::describe;
+    GET "/api/v1/groups" ["q" "after" "limit"], Cluster(Action::SURVEY), api::groups::list;
+    GET "/api/v1/groups/{group}", Group(Action::READ), api::groups::describe;
     PUT "/api/v1/groups/{group}", Group(Action::CREATE), api::groups::create;
-    PATCH "/api/v1/groups/{group}", Group(Action::CREATE.or(Action::UPDATE)), api::groups::update;
+    PATCH "/api/v1/groups/{group}", Group(Action::WRITE), api::groups::update;
     DELETE "/api/v1/groups/{group}", Group(Action::DELETE), api::groups::delete;
     POST "/api/v1/groups/{group}/seek", Group(Action::UPDATE), api::groups::seek;
     GET "/api/v1/groups/{group}/dead-letters" ["until" "before" "limit"],
-        Group(READ), api::groups::dead_letters;
+        Group(Action::READ), api::groups::dead_letters;
     POST "/api/v1/groups/{group}/redrive", Group(Action::UPDATE), api::groups::redrive;
 
     GET "/api/v1/messages" ["key" "topic" "since" "until" "before" "limit"],

@@ -25,6 +25,12 @@ impl Action {
     pub const DELETE: Self = Self(16);
     pub const GET: Self = Self(32);
     pub const LIST: Self = Self(64);
+    /// Looking at a topic or a group, which whoever consumes it may do too.
+    pub const READ: Self = Self::SUB.or(Self::GET);
+    /// Creating or changing a topic or a group, which are one request.
+    pub const WRITE: Self = Self::CREATE.or(Self::UPDATE);
+    /// Listing all topics or groups of the cluster.
+    pub const SURVEY: Self = Self::LIST.or(Self::GET);
     pub(super) const ALL: Self = Self(127);
     const NAMES: [&str; 7] = ["Pub", "Sub", "Create", "Update", "Delete", "Get", "List"];
 

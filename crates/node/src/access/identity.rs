@@ -4,57 +4,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use apogee_broker::access::{Action, Kind, User};
-use apogee_protocol::access::{GrpcSignature, RELAYED_FIELD, is_signed_with, signer};
-use apogee_protocol::{Command, name};
-use subtle::ConstantTimeEq;
+use apogee_protocol::name;
 
 use super::throttle::Attempt;
-use super::{Access, Mode};
+use super::{Access, Mode, Proof};
 use crate::{Host, Node};
 
 /// A refusal quotes the client's names, but never at any length.
 const QUOTED_BYTES_MAX: usize = 256;
-
-/// What a request offers to show who sent it.
-#[derive(Clone, Copy)]
-pub enum Proof<'a> {
-    None,
-    Classic(&'a Command),
-    /// The values of the headers `authorization` and `x-mq-date-time`.
-    Grpc {
-        authorization: &'a str,
-        date_time: &'a str,
-    },
-    Password {
-        user: &'a str,
-        password: &'a str,
-    },
-}
-
-impl<'a> Proof<'a> {
-    fn claimed_user(self) -> Option<&'a str> {
-        match self {
-            Self::None => None,
-            Self::Classic(request) => signer(request),
-            Self::Grpc { authorization, .. } => Some(GrpcSignature::parse(authorization)?.user),
-            Self::Password { user, .. } => Some(user),
-        }
-    }
-
-    fn shows(self, secret: &str) -> bool {
-        match self {
-            Self::None => false,
-            Self::Classic(request) => is_signed_with(request, secret),
-            Self::Grpc { authorization, date_time } => GrpcSignature::parse(authorization)
-                .is_some_and(|signature| signature.is_made_with(date_time, secret)),
-            Self::Password { password, .. } => password.as_bytes().ct_eq(secret.as_bytes()).into(),
-        }
-    }
-
-    fn is_relayed(self) -> bool {
-        matches!(self, Self::Classic(request) if request.fields.get(RELAYED_FIELD).is_some())
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Resource<'a> {
@@ -179,6 +136,19 @@ impl Identity {
             sender.address,
             sender.access.mode,
         )
+    }
+
+    pub fn authorize_publishing(&self, topic: &str) -> Result<(), Denied> {
+        self.authorize(Action::PUB, Resource::Topic(topic))
+    }
+
+    pub fn authorize_consuming<'a>(
+        &self,
+        group: &str,
+        topics: impl IntoIterator<Item = &'a str>,
+    ) -> Result<(), Denied> {
+        self.authorize(Action::SUB, Resource::Group(group))?;
+        topics.into_iter().try_for_each(|topic| self.authorize(Action::SUB, Resource::Topic(topic)))
     }
 
     /// For a request of which nothing is known, and which therefore takes a superuser.

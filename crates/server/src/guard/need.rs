@@ -3,6 +3,7 @@
 
 use apogee_node::Node;
 use apogee_node::access::{Action, Identity, Resource};
+use apogee_protocol::body::system::TOOLS_GROUP;
 use apogee_protocol::body::{
     AssignmentRequest, BatchAckRequest, GroupConfig, GroupConfigList, Heartbeat, LockRequest,
     SetRequestMode, TopicConfigList,
@@ -15,11 +16,6 @@ use apogee_protocol::{Command, OffsetId, name};
 use apogee_store::Position;
 
 use super::Refused;
-
-pub const READ: Action = Action::SUB.or(Action::GET);
-pub const WRITE: Action = Action::CREATE.or(Action::UPDATE);
-/// The group in whose name tools read queues. It stands for no application.
-const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 
 type Checked = Result<(), Refused>;
 
@@ -94,15 +90,15 @@ impl Need {
 }
 
 pub fn send(who: &Identity, request: &Command) -> Checked {
-    Ok(who.authorize(Action::PUB, Resource::Topic(request.header::<SendRequest>()?.topic))?)
+    Ok(who.authorize_publishing(request.header::<SendRequest>()?.topic)?)
 }
 
 pub fn pull(who: &Identity, request: &Command) -> Checked {
     match request.header()? {
         PullRequest { group: TOOLS_GROUP, topic, .. } => {
-            Ok(who.authorize(READ, Resource::Topic(topic))?)
+            Ok(who.authorize(Action::READ, Resource::Topic(topic))?)
         }
-        PullRequest { group, topic, .. } => consume(who, group, [topic]),
+        PullRequest { group, topic, .. } => Ok(who.authorize_consuming(group, [topic])?),
     }
 }
 
@@ -110,23 +106,23 @@ pub fn heartbeat(who: &Identity, request: &Command) -> Checked {
     let consumers = request.json::<Heartbeat>()?.consumer_data_set;
     consumers.iter().try_for_each(|consumer| {
         let topics = consumer.subscription_data_set.iter().map(|subscription| &*subscription.topic);
-        consume(who, &consumer.group_name, topics)
+        Ok(who.authorize_consuming(&consumer.group_name, topics)?)
     })
 }
 
 pub fn lock(who: &Identity, request: &Command) -> Checked {
     let LockRequest { consumer_group, mq_set, .. } = request.json()?;
-    consume(who, &consumer_group, mq_set.iter().map(|queue| &*queue.topic))
+    Ok(who.authorize_consuming(&consumer_group, mq_set.iter().map(|queue| &*queue.topic))?)
 }
 
 pub fn acknowledge_batch(who: &Identity, request: &Command) -> Checked {
     let acks = request.json::<BatchAckRequest>()?.acks;
-    acks.iter().try_for_each(|ack| consume(who, &ack.group, [&*ack.topic]))
+    Ok(acks.iter().try_for_each(|ack| who.authorize_consuming(&ack.group, [&*ack.topic]))?)
 }
 
 pub fn assignment(who: &Identity, request: &Command) -> Checked {
     let AssignmentRequest { consumer_group, topic, .. } = request.json()?;
-    consume(who, &consumer_group, [&*topic])
+    Ok(who.authorize_consuming(&consumer_group, [&*topic])?)
 }
 
 /// A consumer that pops sets this for itself.
@@ -139,18 +135,18 @@ pub fn put_topics(who: &Identity, request: &Command) -> Checked {
     let topics = request.json::<TopicConfigList>()?.topic_config_list;
     Ok(topics
         .iter()
-        .try_for_each(|topic| who.authorize(WRITE, Resource::Topic(&topic.topic_name)))?)
+        .try_for_each(|topic| who.authorize(Action::WRITE, Resource::Topic(&topic.topic_name)))?)
 }
 
 pub fn put_group(who: &Identity, request: &Command) -> Checked {
-    Ok(who.authorize(WRITE, Resource::Group(&request.json::<GroupConfig>()?.group_name))?)
+    Ok(who.authorize(Action::WRITE, Resource::Group(&request.json::<GroupConfig>()?.group_name))?)
 }
 
 pub fn put_groups(who: &Identity, request: &Command) -> Checked {
     let groups = request.json::<GroupConfigList>()?.group_config_list;
     Ok(groups
         .iter()
-        .try_for_each(|group| who.authorize(WRITE, Resource::Group(&group.group_name)))?)
+        .try_for_each(|group| who.authorize(Action::WRITE, Resource::Group(&group.group_name)))?)
 }
 
 /// The key is a topic, or `topic@group`.
@@ -158,13 +154,13 @@ pub fn statistics(who: &Identity, request: &Command) -> Checked {
     let key = request.header::<StatisticsRequest>()?.key;
     let resource =
         key.split_once('@').map_or(Resource::Topic(key), |(_, group)| Resource::Group(group));
-    Ok(who.authorize(READ, resource)?)
+    Ok(who.authorize(Action::READ, resource)?)
 }
 
 /// Without a topic, the request is about all of them.
 pub fn pending(who: &Identity, request: &Command) -> Checked {
     Ok(match request.fields.get("topic") {
-        Some(topic) => who.authorize(READ, Resource::Topic(topic)),
+        Some(topic) => who.authorize(Action::READ, Resource::Topic(topic)),
         None => who.authorize(Action::GET, Resource::Cluster),
     }?)
 }
@@ -180,11 +176,4 @@ pub fn failed_message(request: &Command) -> Result<Position, Refused> {
 pub fn resent_message(request: &Command) -> Result<Position, Refused> {
     let id = request.header::<ConsumeDirectlyRequest>()?.offset_id.unwrap_or_default();
     Ok(id.parse::<OffsetId>()?.physical_offset)
-}
-
-fn consume<'a>(who: &Identity, group: &str, topics: impl IntoIterator<Item = &'a str>) -> Checked {
-    who.authorize(Action::SUB, Resource::Group(group))?;
-    Ok(topics
-        .into_iter()
-        .try_for_each(|topic| who.authorize(Action::SUB, Resource::Topic(topic)))?)
 }

@@ -5,15 +5,16 @@ use apogee_protocol::cluster;
 use apogee_protocol::code::request::*;
 use apogee_protocol::insight::code::*;
 
+use super::need;
 use super::need::Need::{self, *};
-use super::need::{self, READ, WRITE};
 
 const PUB: Action = Action::PUB;
 const SUB: Action = Action::SUB;
 const UPDATE: Action = Action::UPDATE;
 const DELETE: Action = Action::DELETE;
 const GET: Action = Action::GET;
-const LIST: Action = Action::LIST;
+const READ: Action = Action::READ;
+const WRITE: Action = Action::WRITE;
 const GROUP: &str = "consumerGroup";
 
 /// Every request to a broker needs a user, even if its row is empty.
@@ -65,7 +66,7 @@ pub fn broker(code: i32) -> Option<&'static [Need]> {
         cluster::code::ADD_REPLICA | cluster::code::REMOVE_REPLICA | cluster::code::TRANSFER_LEADER => [Cluster(UPDATE)],
         CONSUME_DIRECTLY => [Group(GROUP, UPDATE), Message(need::resent_message, READ)],
 
-        ALL_TOPIC_CONFIGS | ALL_GROUP_CONFIGS | ALL_REQUEST_MODES => [Cluster(LIST.or(GET))],
+        ALL_TOPIC_CONFIGS | ALL_GROUP_CONFIGS | ALL_REQUEST_MODES => [Cluster(Action::SURVEY)],
         BROKER_CONFIG | RUNTIME_INFO | BROKER_SYSTEM_TOPICS => [Cluster(GET)],
         PRODUCER_CONNECTIONS | ALL_PRODUCERS | ALL_CONSUME_STATS => [Cluster(GET)],
         STATISTICS => [Found(need::statistics)],

@@ -44,7 +44,7 @@ pub struct Settings {
     group: String,
     /// How often a failed message comes again before it is a dead letter.
     #[arg(long, value_name = "COUNT")]
-    retries: Option<u16>,
+    max_retries: Option<u16>,
     /// Whether consumers that leave it to the broker get each queue in order.
     #[arg(long, value_name = "BOOL")]
     orderly: Option<bool>,
@@ -81,7 +81,7 @@ pub struct Seek {
 
 impl Settings {
     fn group(&self) -> Group {
-        let group = self.retries.into_iter().fold(Group::new(&self.group), Group::retries);
+        let group = self.max_retries.into_iter().fold(Group::new(&self.group), Group::max_retries);
         let group = self.orderly.into_iter().fold(group, Group::orderly);
         self.paused.into_iter().fold(group, Group::paused)
     }
@@ -191,7 +191,7 @@ fn describe(group: &GroupDescription) -> Report {
             ("Subscriptions", subscriptions(&group.subscriptions)),
             ("Members disagree on", Vec::from_iter(group.conflicts.iter().cloned()).join(", ")),
             ("Lag", group.lag.to_string()),
-            ("Retries", group.retries.to_string()),
+            ("Max retries", group.max_retries.to_string()),
             ("Dead letters", group.dead_letters.to_string()),
             ("Expired unread", expired.map(|count| count.to_string()).unwrap_or_default()),
         ])

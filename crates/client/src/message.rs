@@ -333,5 +333,7 @@ mod tests {
         let message = message.deliver_after(Duration::from_micros(1500));
         let pairs: Vec<_> = Properties(&message.properties).iter().collect();
         assert_eq!(pairs, [("TAGS", "b"), ("KEYS", "k1 k2"), ("TIMER_DELAY_MS", "2")]);
+        assert_eq!(message.get_tag(), Some("b"));
+        assert_eq!(Vec::from_iter(message.get_keys()), ["k1", "k2"]);
     }
 }

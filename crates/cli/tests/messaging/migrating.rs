@@ -78,7 +78,7 @@ fn a_broker_is_drained_only_when_nothing_is_left_or_what_is_left_is_given_up() {
 fn a_new_broker_gets_topics_groups_and_dead_letters_and_the_way_back_stays_open() {
     let node = Node::start();
     node.run("topic create ledger --queues 2");
-    node.run("group create g --retries 3");
+    node.run("group create g --max-retries 3");
     node.run("produce t a");
     node.run("consume t --count 1 --group g");
     node.run("topic create %DLQ%g --queues 1");

@@ -32,7 +32,7 @@ impl Group {
 
     /// Sets how often a failed message comes again before it is a dead letter, unless the consumer
     /// brings a limit of its own.
-    pub fn retries(self, retries: u16) -> Self {
+    pub fn max_retries(self, retries: u16) -> Self {
         self.set("retryMaxTimes", retries)
     }
 

@@ -48,7 +48,7 @@ pub struct Finding {
     /// The group that it is about.
     pub group: Option<String>,
     /// The offset id of the message that it is about.
-    pub message_id: Option<String>,
+    pub offset_id: Option<String>,
     /// What is wrong, for people.
     pub problem: String,
     /// What to do, for people. Commands are between backticks.
@@ -67,7 +67,7 @@ impl Finding {
             kind,
             topic,
             group,
-            message_id,
+            offset_id: message_id,
             problem,
             remedy,
             broker: broker.map(Into::into),

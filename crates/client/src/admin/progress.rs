@@ -20,8 +20,8 @@ use crate::{Error, clock};
 pub struct GroupDescription {
     /// The group's name.
     pub name: String,
-    /// See [`Group::retries`](super::Group::retries).
-    pub retries: u32,
+    /// See [`Group::max_retries`](super::Group::max_retries).
+    pub max_retries: u32,
     /// See [`Group::orderly`](super::Group::orderly).
     pub orderly: bool,
     /// See [`Group::paused`](super::Group::paused).
@@ -113,7 +113,7 @@ impl Admin {
         };
         let mut all = GroupDescription { name: group.into(), ..GroupDescription::default() };
         for (broker, report) in self.group_reports(group).await? {
-            (all.retries, all.orderly) = (report.retries_max, report.orderly);
+            (all.max_retries, all.orderly) = (report.retries_max, report.orderly);
             all.paused |= !report.may_consume;
             all.broadcast |= report.broadcast;
             all.dead_letters += report.dead_letters;

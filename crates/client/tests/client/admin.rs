@@ -62,7 +62,7 @@ async fn a_group_shows_its_members_and_is_moved_by_a_plan() {
     let fixture = Fixture::new(1).await;
     let (admin, topic, group) = (fixture.client.admin(), &fixture.topic, &fixture.group);
     assert_eq!(admin.describe_group(group).await.unwrap_err().kind(), ErrorKind::NotFound);
-    admin.create_group(Group::new(group).retries(3)).await.unwrap();
+    admin.create_group(Group::new(group).max_retries(3)).await.unwrap();
     admin.update_group(Group::new(group).orderly(false)).await.unwrap();
     assert!(admin.groups().await.unwrap().contains(group));
 
@@ -75,7 +75,10 @@ async fn a_group_shows_its_members_and_is_moved_by_a_plan() {
     };
     until(Some((6, 0, Some(client.id().into()))), place).await;
     let described = admin.describe_group(group).await.unwrap();
-    assert_eq!((described.retries, described.members.len(), described.conflicts.len()), (3, 1, 0));
+    assert_eq!(
+        (described.max_retries, described.members.len(), described.conflicts.len()),
+        (3, 1, 0)
+    );
     consumer.drain().await.unwrap();
     until(0, async || admin.describe_group(group).await.unwrap().members.len()).await;
 

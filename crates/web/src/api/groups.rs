@@ -16,7 +16,7 @@ const REDRIVEN_MAX: u64 = 10_000;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Settings {
-    retries: Option<u16>,
+    max_retries: Option<u16>,
     orderly: Option<bool>,
     paused: Option<bool>,
 }
@@ -47,8 +47,8 @@ struct Selection {
 }
 
 fn group(call: &Call) -> Result<Group, Failure> {
-    let Settings { retries, orderly, paused } = call.json()?;
-    let group = retries.into_iter().fold(Group::new(&call.name), Group::retries);
+    let Settings { max_retries, orderly, paused } = call.json()?;
+    let group = max_retries.into_iter().fold(Group::new(&call.name), Group::max_retries);
     Ok(paused.into_iter().fold(orderly.into_iter().fold(group, Group::orderly), Group::paused))
 }
 

@@ -239,7 +239,7 @@ fn queues(group: &GroupDescription) -> Markup {
 }
 
 fn retries(current: Option<u32>) -> Markup {
-    let input = html! { input name="retries" type="number" min="0" max="65535" value=[current] placeholder="16"; };
+    let input = html! { input name="max_retries" type="number" min="0" max="65535" value=[current] placeholder="16"; };
     field(
         "Retries",
         "Before a message is a dead letter, unless the consumer sets its own limit.",
@@ -276,7 +276,7 @@ fn actions(group: &GroupDescription) -> Markup {
     html! {
         (delete.button("Delete", "danger", &[]))
         (edit.dialog(Dialog { opener: "Edit", is_primary: false, title: "Edit the group", submit: "Save" }, html! {
-            (retries(Some(group.retries)))
+            (retries(Some(group.max_retries)))
             label.check { input type="checkbox" name="paused" checked[group.paused]; "Paused: brokers withhold all messages" }
         }))
         @if !topics.is_empty() && !group.broadcast {

@@ -55,7 +55,7 @@ fn health(call: &Call, findings: &[Finding]) -> Markup {
 }
 
 fn finding(finding: &Finding) -> Markup {
-    let message = finding.message_id.as_ref().map(|id| link::at("/messages", id));
+    let message = finding.offset_id.as_ref().map(|id| link::at("/messages", id));
     let base = if finding.kind == "dead_letters" { "/dead-letters" } else { "/groups" };
     let group = finding.group.as_ref().map(|group| link::at(base, group));
     let topic = finding.topic.as_ref().filter(|_| finding.kind != "no_route");

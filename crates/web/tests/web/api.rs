@@ -51,7 +51,7 @@ async fn a_message_is_sent_found_and_skipped_by_a_seek() {
     let node = Node::start(|builder| builder).await;
     let http = node.http();
     http.json("PUT /api/v1/topics/t", r#"{"queues": 1}"#).await;
-    http.json("PUT /api/v1/groups/g", r#"{"retries": 2}"#).await;
+    http.json("PUT /api/v1/groups/g", r#"{"max_retries": 2}"#).await;
     http.json("POST /api/v1/groups/g/seek", r#"{"topic": "t", "to": "earliest"}"#).await;
     let sent =
         http.json("POST /api/v1/topics/t/messages?tag=paid&key=a+b&property.sum=5", "hello").await;

@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 use apogee_filter::Filter;
 use apogee_protocol::insight::{Cursor, Pending};
 use apogee_store::{Millis, QueueKey, TimerKey, TopicId};
-pub(crate) use redrive::Redriven;
 
 use crate::{Broker, GroupSettings, Now, QueueRange, Refusal};
 

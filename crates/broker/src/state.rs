@@ -6,6 +6,7 @@
 mod change;
 mod group;
 mod recent;
+mod redriven;
 mod repaired;
 mod topic;
 

@@ -2,6 +2,7 @@
 
 mod broker_conf;
 mod broker_keys;
+mod entry;
 mod layers;
 mod settings;
 mod toml_file;
@@ -11,8 +12,8 @@ use std::path::PathBuf;
 use anyhow::bail;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, FromArgMatches, Subcommand, value_parser};
+use entry::{Entry, Origin, definitions};
 pub use layers::Configuration;
-use layers::{Entry, Origin, definitions};
 use serde_json::json;
 pub use settings::{LogFormat, Role, Settings};
 

@@ -4,6 +4,8 @@
 //! [`FileStore`]. [`ConsumerBuilder::offset_store`](crate::ConsumerBuilder::offset_store) takes any
 //! other store.
 
+pub(crate) mod erased;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};

@@ -5,9 +5,9 @@ use apogee_filter::{Filter, FilterError};
 use apogee_store::{Millis, QueueKey};
 use minicbor::{Decode, Encode};
 
+use super::redriven::Redriven;
 use super::{GroupChange, Leased};
 use crate::Backoff;
-use crate::insight::Redriven;
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct GroupSettings {

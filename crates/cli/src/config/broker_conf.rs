@@ -9,7 +9,7 @@ use java_properties::{LineContent, PropertiesIter};
 
 use super::broker_keys::{self, Form, REFUSED, RENAMED};
 use super::closest;
-use super::layers::{Entry, Origin, keys};
+use super::entry::{Entry, Origin, keys};
 
 struct Line {
     number: usize,

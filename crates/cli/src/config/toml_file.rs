@@ -7,7 +7,7 @@ use anyhow::{anyhow, bail};
 use toml::{Spanned, Value};
 
 use super::closest;
-use super::layers::{Entry, Origin, keys};
+use super::entry::{Entry, Origin, keys};
 
 pub fn read(path: &Path, bytes: &[u8]) -> anyhow::Result<Vec<Entry>> {
     let place = |offset: usize| {

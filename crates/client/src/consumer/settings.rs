@@ -1,9 +1,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::store::ErasedStore;
 use crate::allocate::{Average, Strategy};
 use crate::error::{check_duration, check_range};
+use crate::offsets::erased::ErasedStore;
 use crate::{Error, Position, Queue, Received};
 
 type FilterHook = Box<dyn Fn(&Received) -> bool + Send + Sync>;

@@ -13,24 +13,9 @@ use futures_util::future::BoxFuture;
 use super::Group;
 use super::settings::Settings;
 use crate::client::Shared;
-use crate::offsets::{FileStore, OffsetStore};
+use crate::offsets::FileStore;
+use crate::offsets::erased::ErasedStore;
 use crate::{Error, ErrorKind, Queue};
-
-/// [`OffsetStore`] in a form that can be boxed.
-pub(super) trait ErasedStore: Send + Sync {
-    fn load<'a>(&'a self, queue: &'a Queue) -> BoxFuture<'a, io::Result<Option<u64>>>;
-    fn save<'a>(&'a self, queue: &'a Queue, offset: u64) -> BoxFuture<'a, io::Result<()>>;
-}
-
-impl<S: OffsetStore> ErasedStore for S {
-    fn load<'a>(&'a self, queue: &'a Queue) -> BoxFuture<'a, io::Result<Option<u64>>> {
-        Box::pin(async move { OffsetStore::load(self, queue).await })
-    }
-
-    fn save<'a>(&'a self, queue: &'a Queue, offset: u64) -> BoxFuture<'a, io::Result<()>> {
-        Box::pin(async move { OffsetStore::save(self, queue, offset).await })
-    }
-}
 
 pub(super) enum Offsets {
     OnBroker,

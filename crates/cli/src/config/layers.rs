@@ -52,7 +52,7 @@ impl Configuration {
         let data = &self.settings.data;
         if data.join("commitlog").is_dir() {
             let error = anyhow!(
-                "{} holds Apache RocketMQ's messages, which Apogee would not deliver; pass --data with a directory of its own",
+                "{} holds Apache RocketMQ's messages, which Apogee would not deliver; pass --data with a directory of its own, which `apogee store import` can fill from this one",
                 data.display()
             );
             return Err(error);

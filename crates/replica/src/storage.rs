@@ -64,18 +64,29 @@ impl Storage {
         };
         let mut is_reported = false;
         while let Err(error) = store.append(id.term, &mut batch) {
-            let pause = self.0.stopping.run_until_cancelled(tokio::time::sleep(PAUSE_WHEN_FULL));
-            if !matches!(error, StoreError::Full(_)) || pause.await.is_none() {
-                return Err(error);
-            }
-            if !std::mem::replace(&mut is_reported, true) {
-                tracing::error!(%error, "this replica waits until there is room");
-            }
+            self.wait_for_room(error, &mut is_reported).await?;
         }
         if is_own {
             self.0.own_batches.lock().push_back((id, batch.end()));
         }
         history.lock().push(id, roster);
+        Ok(())
+    }
+
+    /// Returns once a write that found the disk full is worth another try. Any other failure is final.
+    async fn wait_for_room(
+        &self,
+        error: StoreError,
+        is_reported: &mut bool,
+    ) -> Result<(), StoreError> {
+        let error = error.or_full();
+        let pause = self.0.stopping.run_until_cancelled(tokio::time::sleep(PAUSE_WHEN_FULL));
+        if !matches!(error, StoreError::Full(_)) || pause.await.is_none() {
+            return Err(error);
+        }
+        if !std::mem::replace(is_reported, true) {
+            tracing::error!(%error, "this replica waits until there is room");
+        }
         Ok(())
     }
 }
@@ -129,9 +140,16 @@ impl RaftLogStorage<Types> for Storage {
 
     async fn save_vote(&mut self, vote: &Vote<MemberId>) -> Result<(), StorageError> {
         let identity = Identity { vote: (*vote).into(), ..self.0.identity };
-        let disk = self.0.disk.clone();
-        let saved = self.0.on_store(move |_| identity.save(&*disk)).await;
-        saved.map_err(|error| self.0.fatal(error))
+        let mut is_reported = false;
+        loop {
+            let disk = self.0.disk.clone();
+            let Err(error) = self.0.on_store(move |_| identity.save(&*disk)).await else {
+                return Ok(());
+            };
+            self.wait_for_room(error, &mut is_reported)
+                .await
+                .map_err(|error| self.0.fatal(error))?;
+        }
     }
 
     /// A leader that restarts has to be elected again. It may have lost the end of its log, and must

@@ -1,6 +1,5 @@
 //! The write path: append, close a full segment, sync.
 
-use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -121,16 +120,7 @@ impl Store {
 
     /// A write that finds no room is the exception: it can simply be done again.
     fn writing(&self, work: impl FnOnce() -> Result<(), StoreError>) -> Result<(), StoreError> {
-        self.unless_halted(|| {
-            work().map_err(|error| match error {
-                StoreError::Io { path, cause }
-                    if matches!(cause.kind(), StorageFull | QuotaExceeded) =>
-                {
-                    StoreError::Full(path)
-                }
-                other => other,
-            })
-        })
+        self.unless_halted(|| work().map_err(StoreError::or_full))
     }
 
     fn write(&self, head: &mut Head, term: Term, batch: &mut Batch) -> Result<(), StoreError> {

@@ -26,6 +26,19 @@ pub enum StoreError {
     Halted,
 }
 
+impl StoreError {
+    /// Turns a lack of room into [`Full`](Self::Full). Only for work that can safely be done again.
+    pub fn or_full(self) -> Self {
+        use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+        match self {
+            Self::Io { path, cause } if matches!(cause.kind(), StorageFull | QuotaExceeded) => {
+                Self::Full(path)
+            }
+            other => other,
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     /// Only with [`Patience::CachedOnly`](crate::Patience).

@@ -1,6 +1,7 @@
 //! Replica groups on fake disks, a fake network and a fake clock.
 
 mod fleet;
+mod full_disk;
 mod storm;
 
 use std::sync::Arc;

@@ -99,6 +99,7 @@ impl MemoryDisk {
         self.conditions.lock().skipped_sync = Some(sync);
     }
 
+    /// What the disk reports. At zero, no file can grow.
     pub fn set_free_bytes(&self, bytes: u64) {
         self.conditions.lock().free_bytes = Some(bytes);
     }
@@ -212,6 +213,9 @@ impl File for MemoryFile {
 
     fn write_at(&self, mut bytes: &[u8], offset: u64) -> io::Result<()> {
         let mut conditions = self.conditions.lock();
+        if conditions.free_bytes == Some(0) && offset + bytes.len() as u64 > self.size()? {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         let outcome = conditions.attempt();
         if outcome.is_err() {
             bytes = &bytes[..if conditions.fault.is_none() { bytes.len() / 2 } else { 0 }];

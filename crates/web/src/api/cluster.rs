@@ -1,6 +1,6 @@
 //! Brokers and their health.
 
-use apogee_client::admin::{Admin, Broker};
+use apogee_client::admin::{Admin, Broker, Replica};
 use apogee_protocol::insight::Vitals;
 use futures_util::future::join_all;
 use serde::Serialize;
@@ -10,13 +10,24 @@ use super::json;
 use crate::call::{Answer, Call};
 use crate::failure::Failure;
 
-#[derive(Serialize)]
 pub struct Status {
-    #[serde(flatten)]
     pub broker: Broker,
     /// `None` for an Apache broker, and for one that does not answer.
     pub vitals: Option<Vitals>,
     pub error: Option<String>,
+}
+
+/// What the API promises of a broker. [`Vitals`] is between nodes, and may change in any release.
+#[derive(Serialize)]
+struct Item {
+    #[serde(flatten)]
+    broker: Broker,
+    version: Option<String>,
+    log_bytes: Option<u64>,
+    disk_free_bytes: Option<u64>,
+    disk_size_bytes: Option<u64>,
+    replicas: Vec<Replica>,
+    error: Option<String>,
 }
 
 /// One broker that is down must not hide the others.
@@ -30,9 +41,23 @@ pub async fn statuses(admin: &Admin) -> Result<Vec<Status>, Failure> {
 }
 
 pub async fn brokers(call: &Call) -> Answer {
-    Ok(json(&json!({ "items": statuses(&call.admin().await?).await? })))
+    let admin = &call.admin().await?;
+    let item = |Status { broker, vitals, error }| async move {
+        let replicas = admin.replicas(&broker.name).await;
+        Item {
+            broker,
+            log_bytes: vitals.as_ref().map(|it| it.log_bytes),
+            disk_free_bytes: vitals.as_ref().map(|it| it.free_bytes),
+            disk_size_bytes: vitals.as_ref().map(|it| it.disk_bytes),
+            version: vitals.map(|it| it.version),
+            error: error.or(replicas.as_ref().err().map(ToString::to_string)),
+            replicas: replicas.unwrap_or_default(),
+        }
+    };
+    let items = join_all(statuses(admin).await?.into_iter().map(item)).await;
+    Ok(json(&json!({ "items": items, "next": null })))
 }
 
 pub async fn findings(call: &Call) -> Answer {
-    Ok(json(&json!({ "items": call.admin().await?.findings().await? })))
+    Ok(json(&json!({ "items": call.admin().await?.findings().await?, "next": null })))
 }

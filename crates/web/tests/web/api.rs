@@ -19,7 +19,11 @@ async fn monitors_get_health_and_metrics() {
     for text in ["rocketmq_messages_in_total{", r#"kind="stuck_offset",severity="warning"} 0"#] {
         assert!(metrics.body.contains(text), "{text} is not in {}", metrics.body);
     }
-    assert_eq!(column(&http.json("GET /api/v1/brokers", "").await, "name"), json!(["broker-a"]));
+    let brokers = http.json("GET /api/v1/brokers", "").await;
+    assert_eq!(column(&brokers, "name"), json!(["broker-a"]));
+    assert_eq!(column(&brokers, "version"), json!([env!("CARGO_PKG_VERSION")]));
+    assert_eq!(column(&brokers, "replicas"), json!([[]]));
+    assert_eq!(column(&brokers, "error"), json!([null]));
 }
 
 #[tokio::test]

@@ -23,6 +23,7 @@ async fn every_member_shows_the_group_and_misses_one_that_is_down() {
         http.await_text("GET /readyz", "ready").await;
         http.await_text("GET /", ">Leader<").await;
         http.await_text("GET /", ">Follower<").await;
+        http.await_text("GET /api/v1/brokers", r#""role":"leader""#).await;
     }
 
     let http = members[0].http();

@@ -8,7 +8,7 @@ async fn main() -> Result<(), Error> {
     client.producer().start().await?.send(Message::new("charges", "c-9 booked")).await?;
 
     let books = client.pull_consumer("books").subscribe("charges", Filter::all());
-    let mut books = books.start_from(Position::Earliest).start().await?;
+    let books = books.start_from(Position::Earliest).start().await?;
     println!("{}", String::from_utf8_lossy(books.recv().await?.body()));
     client.close().await
 }

@@ -9,7 +9,7 @@ async fn an_order_arrives() -> Result<(), Box<dyn std::error::Error>> {
 
     client.producer().start().await?.send(Message::new("orders", "o-17 paid")).await?;
     let audit = client.pull_consumer("audit").subscribe("orders", Filter::all());
-    let mut audit = audit.start_from(Position::Earliest).start().await?;
+    let audit = audit.start_from(Position::Earliest).start().await?;
     assert_eq!(&audit.recv().await?.body()[..], b"o-17 paid");
     Ok(())
 }

@@ -46,7 +46,8 @@ def compare(options: argparse.Namespace) -> str:
     rows = [["Measure", APOGEE, rival, "Ratio"]]
     for measure, by_broker in values.items():
         ours, theirs = median(by_broker[APOGEE]), median(by_broker[rival])
-        rows.append([measure, f"{ours:,.2f}", f"{theirs:,.2f}", f"{ours / theirs:.3f}"])
+        ratio = f"{ours / theirs:.3f}" if theirs else "-"
+        rows.append([measure, f"{ours:,.2f}", f"{theirs:,.2f}", ratio])
     return markdown(rows)
 
 

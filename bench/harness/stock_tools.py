@@ -57,6 +57,7 @@ def _run(broker: Broker, scratch: Path) -> dict[str, float]:
             "sends/s": rate,
             "consumed/s": _last_report(consumed, "Consume TPS"),
             "mean send time, ms": _last_report(sent, "Average RT(ms)"),
+            "failed sends, from the start": _last_report(sent, "Send Failed"),
             "broker CPU, µs/message": 1e6 * cpu_seconds / (rate * RUN_SECONDS),
         }
 

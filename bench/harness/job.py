@@ -57,7 +57,7 @@ class Job:
 def start(binary: Path, node: Broker, arguments: str) -> Iterator[Job]:
     """Ends the process with the block, if it is still running."""
     command = [str(binary), "-n", node.name_server, "bench", *arguments.split()]
-    command += ["--json", "--stall-timeout", "60s"]
+    command += ["-o", "json", "--stall-timeout", "60s"]
     with (
         tempfile.TemporaryFile("w+") as progress,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=progress, text=True) as process,

@@ -31,11 +31,13 @@ use schedule::Schedule;
 use tally::{Fault, Tally};
 use target::Target;
 
+use crate::output::Format;
+
 /// A refusal is counted and the run goes on. A broken or silent connection ends the run.
 type Workers = JoinSet<Result<(), Failure>>;
 
 /// `name_servers` are separated by semicolons.
-pub fn run(name_servers: &str, options: &Options) -> anyhow::Result<()> {
+pub fn run(name_servers: &str, output: Format, options: &Options) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     LocalSet::new().block_on(&runtime, async {
         let target = Rc::new(Target::find(name_servers, options).await?);
@@ -54,7 +56,7 @@ pub fn run(name_servers: &str, options: &Options) -> anyhow::Result<()> {
             _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
         };
         if !report.is_empty() {
-            let text = if options.json { report.json()? } else { report.table() };
+            let text = if output == Format::Json { report.json()? } else { report.table() };
             writeln!(std::io::stdout(), "{text}")?;
         }
         outcome?;

@@ -124,7 +124,7 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
         Command::Store(options) => store::run(arguments.globals.output, &options),
         Command::Bench(options) => {
             arguments.globals.security.refuse("bench")?;
-            bench::run(&arguments.globals.name_servers(), &options)
+            bench::run(&arguments.globals.name_servers(), arguments.globals.output, &options)
         }
     }
 }

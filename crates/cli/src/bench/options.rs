@@ -32,9 +32,6 @@ pub struct Options {
     /// End the run if a connection waits this long with no response.
     #[arg(long, global = true, default_value = "10s", value_parser = duration)]
     pub(super) stall_timeout: Duration,
-    /// Print the result as JSON.
-    #[arg(long, global = true)]
-    pub(super) json: bool,
 }
 
 #[derive(Subcommand)]

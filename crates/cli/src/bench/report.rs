@@ -88,7 +88,7 @@ impl Report {
 
     pub fn json(&self) -> serde_json::Result<String> {
         let sides = self.0.iter().map(|(side, tally)| (side, Summary::of(&tally.counts())));
-        serde_json::to_string_pretty(&sides.collect::<BTreeMap<_, _>>())
+        serde_json::to_string(&sides.collect::<BTreeMap<_, _>>())
     }
 
     pub fn table(&self) -> String {

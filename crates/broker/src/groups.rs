@@ -22,6 +22,13 @@ pub struct Subscribe<'a> {
     pub is_only_member: bool,
 }
 
+/// A group that pops a topic instead of pulling it.
+pub struct Popping {
+    pub group: String,
+    pub topic: String,
+    pub mode: PopMode,
+}
+
 /// Java stamps a subscription in milliseconds and Go in nanoseconds. In one unit, the newer
 /// subscription wins in a mixed group too.
 pub(crate) fn version_in_millis(version: i64) -> Millis {
@@ -167,10 +174,13 @@ impl Broker {
         self.state.groups.get(group)?.pop_modes.get(topic).copied()
     }
 
-    /// Each with its group and its topic.
-    pub fn pop_modes(&self) -> Vec<(String, String, PopMode)> {
+    pub fn pop_modes(&self) -> Vec<Popping> {
         let modes = self.state.groups.iter().flat_map(|(name, group)| {
-            group.pop_modes.iter().map(|(topic, mode)| (name.clone(), topic.clone(), *mode))
+            group.pop_modes.iter().map(|(topic, &mode)| Popping {
+                group: name.clone(),
+                topic: topic.clone(),
+                mode,
+            })
         });
         modes.collect()
     }

@@ -40,7 +40,7 @@ pub use backoff::Backoff;
 pub use broker::{Broker, Event, Now};
 pub use draft::Draft;
 pub use following::Role;
-pub use groups::Subscribe;
+pub use groups::{Popping, Subscribe};
 pub use offsets::QueueProgress;
 pub use pop::{Claim, Offer, Pop, PopPlan, Redelivery, Settle};
 pub use pull::{PullPlan, PullStatus, QueueRange};

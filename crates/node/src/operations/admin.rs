@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use apogee_broker::members::Member;
-use apogee_broker::{GroupSettings, PopMode, QueueProgress, TopicSettings};
+use apogee_broker::{GroupSettings, PopMode, Popping, QueueProgress, TopicSettings};
 use apogee_protocol::body::{Subscription, TopicConfig, TopicTable};
 
 use crate::registration::topic_config;
@@ -115,8 +115,7 @@ impl Node {
         Ok(())
     }
 
-    /// Each with its group and its topic.
-    pub fn pop_modes(&self) -> Result<Durable<Vec<(String, String, PopMode)>>, Error> {
+    pub fn pop_modes(&self) -> Result<Durable<Vec<Popping>>, Error> {
         self.decide(|broker, _| Ok(broker.pop_modes()))
     }
 }

@@ -1,6 +1,6 @@
 //! Pops, their leases, and assignment by the broker.
 
-use apogee_broker::{Pop, PopMode, Settle};
+use apogee_broker::{Pop, PopMode, Popping, Settle};
 use apogee_filter::Filter;
 use apogee_node::Popped;
 use apogee_protocol::Command;
@@ -150,7 +150,7 @@ pub async fn set_request_mode(session: &Session, request: &Command) -> Response 
 
 pub async fn request_modes(session: &Session, _: &Command) -> Response {
     let mut modes = RequestModes::default();
-    for (group, topic, PopMode { share }) in session.node.pop_modes()?.await? {
+    for Popping { group, topic, mode: PopMode { share } } in session.node.pop_modes()?.await? {
         let mode = SetRequestMode {
             topic: topic.clone(),
             consumer_group: group.clone(),

@@ -2,6 +2,9 @@
 
 #![cfg(test)]
 
+// What docs/install.md shows must keep compiling.
+#[path = "../../../packaging/example/tests/orders.rs"]
+mod example;
 #[path = "messaging/migrating.rs"]
 mod migrating;
 #[path = "messaging/operating.rs"]

@@ -10,9 +10,9 @@ use crate::segment::{Segment, Summary, segment_name};
 use crate::{Batch, Millis, Position, Store, StoreError, Term};
 
 /// A sync that grows a file must also commit the file system's journal, which nearly doubles its
-/// time. So small writes go over zeros that were written ahead of them in bulk. Large writes do not,
-/// since that would send every byte to the disk twice.
-const SMALL_BATCH_BYTES: usize = 128 << 10;
+/// time. So while syncs are small, writes go over zeros that were written ahead of them in bulk.
+/// Large syncs would gain little, and send every byte to the disk twice.
+const SMALL_SYNC_BYTES: usize = 128 << 10;
 const ZEROS_AHEAD_BYTES: u64 = 1 << 20;
 static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
 
@@ -46,9 +46,23 @@ pub(crate) struct Unsynced {
     pub written_index: u64,
     pub segments: Vec<Arc<Segment>>,
     pub has_new_file: bool,
+    pub bytes: usize,
+    /// What the last sync that had any work covered.
+    pub previous_bytes: usize,
 }
 
 impl Unsynced {
+    fn take(&mut self) -> Self {
+        let previous_bytes = if self.bytes > 0 { self.bytes } else { self.previous_bytes };
+        let rest =
+            Self { segments: Vec::new(), has_new_file: false, bytes: 0, previous_bytes, ..*self };
+        std::mem::replace(self, rest)
+    }
+
+    fn stays_small_with(&self, bytes: usize) -> bool {
+        self.previous_bytes.max(self.bytes + bytes) < SMALL_SYNC_BYTES
+    }
+
     fn add(&mut self, segment: &Arc<Segment>) {
         if !self.segments.last().is_some_and(|last| Arc::ptr_eq(last, segment)) {
             self.segments.push(segment.clone());
@@ -89,11 +103,7 @@ impl Store {
     /// Makes all that is written safe from power loss, and returns how far that reaches.
     pub fn sync(&self) -> Result<Position, StoreError> {
         let _syncing = self.syncing.lock();
-        let work = {
-            let mut unsynced = self.unsynced.lock();
-            let rest = Unsynced { segments: Vec::new(), has_new_file: false, ..*unsynced };
-            std::mem::replace(&mut *unsynced, rest)
-        };
+        let work = self.unsynced.lock().take();
         self.unless_halted(|| {
             work.segments.iter().try_for_each(|segment| segment.file.sync())?;
             if work.has_new_file {
@@ -141,15 +151,9 @@ impl Store {
         let end_offset = offset + bytes.len() as u64;
         if end_offset > head.file_bytes {
             head.file_bytes = end_offset;
-            let zeros_end = (end_offset + ZEROS_AHEAD_BYTES).min(self.options.segment_bytes);
-            while self.options.syncs_often
-                && bytes.len() < SMALL_BATCH_BYTES
-                && head.file_bytes < zeros_end
-            {
-                let length = (ZEROS.len() - head.file_bytes as usize % ZEROS.len())
-                    .min((zeros_end - head.file_bytes) as usize);
-                segment.file.write_at(&ZEROS[..length], head.file_bytes)?;
-                head.file_bytes += length as u64;
+            if self.options.syncs_often && self.unsynced.lock().stays_small_with(bytes.len()) {
+                let zeros_end = (end_offset + ZEROS_AHEAD_BYTES).min(self.options.segment_bytes);
+                write_zeros(segment, &mut head.file_bytes, zeros_end)?;
             }
         }
 
@@ -163,6 +167,7 @@ impl Store {
         }
         let mut unsynced = self.unsynced.lock();
         (unsynced.written, unsynced.written_index) = (summary.end, summary.end_index);
+        unsynced.bytes += bytes.len();
         unsynced.add(segment);
         Ok(())
     }
@@ -197,4 +202,14 @@ impl Store {
         });
         Ok(())
     }
+}
+
+fn write_zeros(segment: &Segment, file_bytes: &mut u64, end: u64) -> Result<(), StoreError> {
+    while *file_bytes < end {
+        let to_boundary = ZEROS.len() - *file_bytes as usize % ZEROS.len();
+        let length = to_boundary.min((end - *file_bytes) as usize);
+        segment.file.write_at(&ZEROS[..length], *file_bytes)?;
+        *file_bytes += length as u64;
+    }
+    Ok(())
 }

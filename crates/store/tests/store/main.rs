@@ -4,6 +4,7 @@ mod damage;
 mod lookups;
 mod power_loss;
 mod reclaim;
+mod zeros;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;

@@ -27,7 +27,7 @@ class Effort:
     apache_warm_seconds: float
 
 
-FULL = Effort(3, run_seconds=4, run_sends_max=2_000_000, backlog=500_000, apache_warm_seconds=70)
+FULL = Effort(5, run_seconds=4, run_sends_max=2_000_000, backlog=500_000, apache_warm_seconds=70)
 QUICK = Effort(1, run_seconds=2, run_sends_max=500_000, backlog=50_000, apache_warm_seconds=4)
 
 

@@ -25,23 +25,29 @@ SOAK_LOADS = {
 
 
 def cores(rig: Rig) -> Iterator[Row]:
-    """With one core for the node, the generator has another to itself."""
+    """The generator needs some of the two cores too, so the node never has both whole."""
     first, second, *_ = sorted(os.sched_getaffinity(0))
-    rates: dict[int, list[float]] = {1: [], 2: []}
+    both = "two cores for node and load"
+    placements = {
+        "one core for node and load": ([first], [first]),
+        "a core each": ([first], [second]),
+        both: ([first, second], [first, second]),
+    }
+    rates: dict[str, list[float]] = {name: [] for name in placements}
     shares = []
-    for count in (1, 2, 2, 1, 1, 2):
+    messages = rig.size(FULL.run_sends_max)
+    for name in [*placements] * FULL.repeats:
+        for_node, for_load = placements[name]
         with ExitStack() as stack:
-            with _pinned([first, second][:count]):
+            with _pinned(for_node):
                 node = stack.enter_context(rig.empty_node())
-            level_machine(rig.size(FULL.run_sends_max) * STORED_BYTES)
-            with _pinned([second, first][:count]):
-                flood = f"{FLOOD} --count {rig.size(FULL.run_sends_max)}"
-                rates[count].append(rig.run(node, flood)["sent"].rate)
-            if count == 2:
+            level_machine(messages * STORED_BYTES)
+            with _pinned(for_load):
+                rates[name].append(rig.run(node, f"{FLOOD} --count {messages}")["sent"].rate)
+            if name == both:
                 shares.append(_event_loop_seconds(node) / node.cpu_seconds())
-    one, two = median(rates[1]), median(rates[2])
-    yield Row("Pipelined sends, one core", NO_TARGET, f"{one:,.0f}/s")
-    yield Row("Pipelined sends, two cores", "more", f"{two:,.0f}/s, {two / one:.2f}x")
+    for name, measured in rates.items():
+        yield Row(f"Pipelined sends, {name}", NO_TARGET, f"{median(measured):,.0f}/s")
     yield Row("The writer's thread, of all CPU", NO_TARGET, f"{median(shares):.0%}")
 
 

@@ -93,12 +93,21 @@ impl Directory<'_> {
         name: &str,
         write: impl FnOnce(&NamedFile) -> Result<(), StoreError>,
     ) -> Result<NamedFile, StoreError> {
+        self.finish(self.prepare(name, write)?, name)
+    }
+
+    /// Writes and syncs a file, which stays unfinished.
+    pub fn prepare(
+        self,
+        name: &str,
+        write: impl FnOnce(&NamedFile) -> Result<(), StoreError>,
+    ) -> Result<NamedFile, StoreError> {
         let file = self.create_unfinished(name)?;
         // On a full disk, the piece that was written would keep it full.
         write(&file)
             .and_then(|()| file.sync())
             .inspect_err(|_| _ = self.remove_unfinished(name))?;
-        self.finish(file, name)
+        Ok(file)
     }
 
     pub fn create_unfinished(self, name: &str) -> Result<NamedFile, StoreError> {
@@ -118,9 +127,13 @@ impl Directory<'_> {
         Ok(NamedFile { path: self.path().join(name), ..file })
     }
 
+    pub fn remove_all_unfinished(self) -> Result<(), StoreError> {
+        self.list(UNFINISHED_SUFFIX)?.iter().try_for_each(|name| self.remove(name))
+    }
+
     /// Like `list`, and removes what `publish` left unfinished.
     pub fn tidy_list(self, suffix: &str) -> Result<Vec<String>, StoreError> {
-        self.list(UNFINISHED_SUFFIX)?.iter().try_for_each(|name| self.remove(name))?;
+        self.remove_all_unfinished()?;
         self.list(suffix)
     }
 

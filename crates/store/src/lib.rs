@@ -16,6 +16,7 @@
 
 mod append;
 mod checkpoint;
+mod compaction;
 pub mod disk;
 mod error;
 mod format;

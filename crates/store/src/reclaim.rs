@@ -1,5 +1,5 @@
-//! Frees the space of what has expired. A segment with nothing alive is deleted. Segments that are
-//! mostly dead are compacted: their live entries move to a new file, and keep their positions.
+//! Frees the space of what has expired. A segment with nothing alive is deleted, and segments that
+//! are mostly dead are compacted.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -7,10 +7,8 @@ use std::sync::atomic::Ordering;
 use rustc_hash::FxHashMap;
 
 use crate::disk::Folder;
-use crate::format::FileHeader;
-use crate::index::{Fresh, Part, RUN_SUFFIX, Rows, Run};
+use crate::index::{Part, Run};
 use crate::segment::{Segment, segment_name};
-use crate::sparse::SparseWriter;
 use crate::store::View;
 use crate::{
     Entry, Millis, Patience, Placement, Position, QueueKey, Store, StoreError, TimerKey, TopicId,
@@ -47,7 +45,7 @@ impl Live {
         self.timer_cursors.get(timer.lane as usize).is_none_or(|cursor| timer > *cursor)
     }
 
-    fn has(&self, position: Position, entry: &Entry) -> bool {
+    pub(crate) fn has(&self, position: Position, entry: &Entry) -> bool {
         match entry {
             Entry::Message(message) => match message.placement {
                 Placement::Queued { offset } => self.has_queued(message.queue, offset),
@@ -241,82 +239,5 @@ impl Store {
             group.insert(0, neighbour.clone());
         }
         group
-    }
-
-    /// The old runs stay right throughout, since no position changes. Only their files must go
-    /// first, as those also say where in the old segments things were.
-    fn compact(&self, runs: &[Arc<Run>], live: &Live) -> Result<u64, StoreError> {
-        let index = self.directory(Folder::Index);
-        let view = self.view();
-        // A failed merge or compaction can leave files that the view does not know. They go too.
-        let stays = |name: &str| {
-            view.runs().any(|run| run.name == name && !runs.iter().any(|old| Arc::ptr_eq(old, run)))
-        };
-        let names = index.tidy_list(RUN_SUFFIX)?;
-        names.iter().filter(|name| !stays(name)).try_for_each(|name| index.remove(name))?;
-        index.sync()?;
-        let sources: Vec<_> = runs.iter().flat_map(|run| view.segments_of(run)).cloned().collect();
-        let (mut remaining, mut sealed) = (&sources[..], Vec::<Arc<Run>>::new());
-        let mut freed: u64 = sources.iter().map(|segment| segment.bytes()).sum();
-        while let Some(next) = remaining.first() {
-            let output;
-            // On a full disk, the piece that was written would keep it full.
-            let discard = |_: &StoreError| {
-                _ = self.directory(Folder::Log).remove_unfinished(&segment_name(next.first_index))
-            };
-            (output, remaining) = self.compact_some(remaining, live).inspect_err(discard)?;
-            freed = freed.saturating_sub(output.segment.bytes());
-            sealed.push(Run::seal(index, self.log, &output)?);
-        }
-        self.replace_parts(runs[0].start(), runs.len(), sealed);
-        Ok(freed)
-    }
-
-    /// Replaces the first sources with one file, and returns the rest.
-    fn compact_some<'a>(
-        &self,
-        sources: &'a [Arc<Segment>],
-        live: &Live,
-    ) -> Result<(Arc<Fresh>, &'a [Arc<Segment>]), StoreError> {
-        let directory = self.directory(Folder::Log);
-        let header =
-            FileHeader { log: self.log, index: sources[0].first_index, position: sources[0].start };
-        let name = segment_name(header.index);
-        let mut writer = SparseWriter::new(directory.create_unfinished(&name)?, &header);
-        let (mut rows, mut taken) = (Rows::default(), 0);
-        while taken < sources.len()
-            && writer.bytes() < self.options.segment_bytes
-            && rows.count() < self.options.segment_rows
-        {
-            sources[taken].scan_closed(self.log, |entry_header, entry| {
-                if live.has(entry_header.position, entry) {
-                    rows.add(entry_header, entry);
-                    writer.push(entry_header.position, entry)?;
-                }
-                Ok(())
-            })?;
-            taken += 1;
-        }
-        let (replaced, rest) = sources.split_at(taken);
-        let last = replaced[taken - 1].summary.read().clone();
-        let (file, summary) = writer.finish(last.end_index, last.end)?;
-        file.sync()?;
-        // If the rename fails, nobody knows which file has the name.
-        let output = Fresh::new(
-            Segment::new(self.unless_halted(|| directory.finish(file, &name))?, summary),
-            rows,
-        );
-        self.change_view(|view| {
-            let first = view.segments.partition_point(|segment| segment.start < header.position);
-            view.segments.splice(first..first + taken, [output.segment.clone()]);
-        });
-        // Recovery removes those that a crash leaves behind, since the new file covers them.
-        self.unless_halted(|| {
-            replaced[1..]
-                .iter()
-                .try_for_each(|segment| directory.remove(&segment_name(segment.first_index)))?;
-            directory.sync()
-        })?;
-        Ok((output, rest))
     }
 }

@@ -24,6 +24,8 @@ impl Store {
     /// Moves the rows of closed segments to disk, rebuilds damaged runs, and merges small ones.
     pub fn tidy_index(&self) -> Result<(), StoreError> {
         let _upkeep = self.upkeep.lock();
+        // After a compaction that failed half way, the view describes files that are gone.
+        self.unless_halted(|| Ok(()))?;
         let directory = self.directory(Folder::Index);
         let view = self.view();
         for part in &view.parts[..view.parts.len() - 1] {
@@ -55,8 +57,6 @@ impl Store {
             });
             let runs: Vec<_> = runs.collect::<Option<_>>()?;
             let size = runs[0].segment_count();
-            // The segments are asked, not the run: after a compaction that failed half way, the
-            // run's summaries are stale, and must never reach a file again.
             let is_dense =
                 |run| view.segments_of(run).iter().all(|segment| !segment.summary.read().is_sparse);
             let is_even = runs.iter().all(|run| run.segment_count() == size && is_dense(run));

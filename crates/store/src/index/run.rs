@@ -8,7 +8,7 @@ use minicbor::{Decode, Encode};
 
 use super::row::{QueueRow, queue_of};
 use super::table::{Level, Table, TableWriter};
-use super::{Fresh, Slot, TimerSlot};
+use super::{Fresh, Rows, Slot, TimerSlot};
 use crate::QueueKey;
 use crate::disk::{Directory, NamedFile};
 use crate::segment::Summary;
@@ -34,6 +34,16 @@ pub struct Run {
     pub(super) seed: u32,
     footer: Footer,
     damaged: AtomicBool,
+}
+
+/// A run whose file is whole, but does not have its name yet.
+pub struct UnfinishedRun(Run);
+
+impl UnfinishedRun {
+    pub fn finish(self, directory: Directory) -> Result<Arc<Run>, StoreError> {
+        let Self(run) = self;
+        Ok(Arc::new(Run { file: directory.finish(run.file, &run.name)?, ..run }))
+    }
 }
 
 impl Run {
@@ -68,7 +78,15 @@ impl Run {
     /// Writes the rows of a segment that is closed and synced.
     pub fn seal(directory: Directory, log: LogId, fresh: &Fresh) -> Result<Arc<Self>, StoreError> {
         let summary = fresh.segment.summary.read().clone();
-        let rows = fresh.rows.read();
+        Self::prepare(directory, log, summary, &fresh.rows.read())?.finish(directory)
+    }
+
+    pub fn prepare(
+        directory: Directory,
+        log: LogId,
+        summary: Summary,
+        rows: &Rows,
+    ) -> Result<UnfinishedRun, StoreError> {
         Self::write(directory, log, vec![summary], |writer| {
             let queues = rows
                 .queues
@@ -99,7 +117,8 @@ impl Run {
                 writer.table(merged(runs.iter().map(|run| run.keys())))?,
                 writer.table(merged(runs.iter().map(|run| run.timers())))?,
             ])
-        })
+        })?
+        .finish(directory)
     }
 
     fn write(
@@ -107,12 +126,12 @@ impl Run {
         log: LogId,
         segments: Vec<Summary>,
         write_tables: impl FnOnce(&mut TableWriter) -> Result<[Vec<Level>; 3], StoreError>,
-    ) -> Result<Arc<Self>, StoreError> {
+    ) -> Result<UnfinishedRun, StoreError> {
         let first_index = segments.first().map_or(0, |first| first.first_index);
         let name = format!("{first_index:020}-{}{SUFFIX}", segments.len());
         let seed = log.checksum(name.as_bytes());
         let mut footer = Footer { segments, tables: Default::default() };
-        let file = directory.publish(&name, |file| {
+        let file = directory.prepare(&name, |file| {
             let mut writer = TableWriter::new(file, seed);
             footer.tables = write_tables(&mut writer)?;
             let mut bytes = crate::encode_cbor(&footer);
@@ -120,7 +139,7 @@ impl Run {
             bytes.extend(trailer.map(u32::to_le_bytes).as_flattened());
             writer.finish(&bytes)
         })?;
-        Ok(Arc::new(Self { file, name, seed, footer, damaged: false.into() }))
+        Ok(UnfinishedRun(Self { file, name, seed, footer, damaged: false.into() }))
     }
 
     pub(super) fn queues(&self) -> Table<'_, 5> {

@@ -97,3 +97,31 @@ fn an_index_file_left_by_a_failed_merge_does_not_outlive_a_compaction() {
         assert!(undecided.iter().all(|half| reopened.has(*half)), "failed after {changes} changes");
     }
 }
+
+#[test]
+fn a_compaction_that_fails_at_any_step_costs_no_survivor_later() {
+    for changes in 0.. {
+        let disk = Arc::new(MemoryDisk::default());
+        let mut fixture = Fixture::open(disk.clone(), 3000).unwrap();
+        let mut undecided = Vec::new();
+        let mut round = |fault| {
+            fixture.append(10).unwrap();
+            undecided.push(fixture.append_half().unwrap());
+            fixture.append(30).unwrap();
+            checkpoint_twice(&mut fixture);
+            fixture.store.tidy_index().unwrap();
+            disk.plan(fault);
+            fixture.reclaim(fixture.count - 2, &undecided)
+        };
+        round(None).unwrap();
+        // This joins the second half message to the first, which is then decided.
+        if round(Some((changes, Fault::Once(std::io::ErrorKind::StorageFull)))).is_ok() {
+            assert!(changes > 10, "nothing was compacted");
+            break;
+        }
+        let again = fixture.reclaim(fixture.count - 2, &undecided[1..]);
+        assert!(matches!(again, Ok(_) | Err(StoreError::Halted)), "{again:?}");
+        let reopened = Fixture::open(disk, 3000).unwrap();
+        assert!(reopened.has(undecided[1]), "failed after {changes} changes");
+    }
+}

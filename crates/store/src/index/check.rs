@@ -19,7 +19,7 @@ impl Outline {
         let footer = read_footer(file, log)?;
         let footer_bytes = encode_cbor(&footer).len() as u64 + TRAILER_BYTES;
         let footer_offset = file.size().ok()?.checked_sub(footer_bytes)?;
-        let seed = log.checksum(file.path.file_name()?.as_encoded_bytes());
+        let seed = footer.seed(log);
         Some(Self { segments: footer.segments, footer_offset, seed })
     }
 

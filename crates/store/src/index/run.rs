@@ -27,10 +27,22 @@ pub(super) struct Footer {
     tables: [Vec<Level>; 3],
 }
 
+impl Footer {
+    fn file_name(&self) -> String {
+        let first_index = self.segments.first().map_or(0, |first| first.first_index);
+        format!("{first_index:020}-{}{SUFFIX}", self.segments.len())
+    }
+
+    /// Starts the checksums of the blocks, so that they pass under this footer only. The name would
+    /// not do: a compaction gives it to other rows.
+    pub fn seed(&self, log: LogId) -> u32 {
+        log.checksum(&crate::encode_cbor(&self.segments))
+    }
+}
+
 pub struct Run {
     pub(super) file: NamedFile,
     pub name: String,
-    /// Differs between files, for the checksums of their blocks.
     pub(super) seed: u32,
     footer: Footer,
     damaged: AtomicBool,
@@ -52,9 +64,9 @@ impl Run {
         let mut found = Vec::new();
         for name in directory.tidy_list(SUFFIX)? {
             let file = directory.open(&name)?;
-            let seed = log.checksum(name.as_bytes());
             match read_footer(&file, log) {
                 Some(footer) => {
+                    let seed = footer.seed(log);
                     found.push(Self { file, name, seed, footer, damaged: false.into() })
                 }
                 None => {
@@ -127,10 +139,8 @@ impl Run {
         segments: Vec<Summary>,
         write_tables: impl FnOnce(&mut TableWriter) -> Result<[Vec<Level>; 3], StoreError>,
     ) -> Result<UnfinishedRun, StoreError> {
-        let first_index = segments.first().map_or(0, |first| first.first_index);
-        let name = format!("{first_index:020}-{}{SUFFIX}", segments.len());
-        let seed = log.checksum(name.as_bytes());
         let mut footer = Footer { segments, tables: Default::default() };
+        let (name, seed) = (footer.file_name(), footer.seed(log));
         let file = directory.prepare(&name, |file| {
             let mut writer = TableWriter::new(file, seed);
             footer.tables = write_tables(&mut writer)?;
@@ -218,5 +228,7 @@ pub(super) fn read_footer(file: &NamedFile, log: LogId) -> Option<Footer> {
     let trailer = file.read(end..end + TRAILER_BYTES).ok()?;
     let (&[length, checksum], _) = trailer.as_chunks() else { return None };
     let bytes = file.read(end.checked_sub(u32::from_le_bytes(length).into())?..end).ok()?;
-    (log.checksum(&bytes).to_le_bytes() == checksum).then(|| minicbor::decode(&bytes).ok())?
+    let is_intact = log.checksum(&bytes).to_le_bytes() == checksum;
+    let footer: Footer = is_intact.then(|| minicbor::decode(&bytes).ok())??;
+    file.path.ends_with(footer.file_name()).then_some(footer)
 }

@@ -78,6 +78,22 @@ fn a_lost_or_damaged_index_is_rebuilt() {
 }
 
 #[test]
+fn the_blocks_of_one_index_file_do_not_pass_under_the_footer_of_another() {
+    let (disk, fixture, _) = written(50_000);
+    fixture.store.tidy_index().unwrap();
+    fixture.checkpoint().unwrap();
+    let names = disk.list(Folder::Index).unwrap();
+    let [first, second] = [0, 1].map(|number| disk.open(Folder::Index, &names[number]).unwrap());
+    let blocks_end = first.size().unwrap() / 4096 * 4096;
+    let mut footer = vec![0; (second.size().unwrap() % 4096) as usize];
+    second.read_at(&mut footer, second.size().unwrap() / 4096 * 4096).unwrap();
+    first.truncate(blocks_end).unwrap();
+    first.write_at(&footer, blocks_end).unwrap();
+    disk.remove(Folder::Index, &names[1]).unwrap();
+    Fixture::open(disk, 50_000).unwrap().verify(0, Patience::Blocking).unwrap();
+}
+
+#[test]
 fn the_older_checkpoint_stands_in_for_a_damaged_one() {
     let (disk, mut fixture, _) = written(20_000);
     fixture.store.tidy_index().unwrap();

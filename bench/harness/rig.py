@@ -77,9 +77,12 @@ class Rig:
         with self.start(node, arguments) as running:
             return running.finish()
 
-    def ordinary_sends(self, node: Broker, *, allow_errors: bool = False) -> Side:
+    def ordinary_sends(
+        self, node: Broker, seconds: int = 10, *, allow_errors: bool = False
+    ) -> Side:
         """The steady load whose latency shows what a disturbance costs other clients."""
-        arguments = f"send --topic ordinary --rate {self.size(5000)} --duration {self.seconds(10)}s"
+        duration = self.seconds(seconds)
+        arguments = f"send --topic ordinary --rate {self.size(5000)} --duration {duration}s"
         with self.start(node, arguments) as running:
             return running.finish(allow_errors=allow_errors)["sent"]
 

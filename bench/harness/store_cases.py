@@ -9,6 +9,9 @@ import usage
 from broker import BenchError
 from rig import FLOOD, NO_TARGET, STORE_BYTES, Rig, Row, latency, latency_against
 
+# Long enough that one stall of the disk is less than a hundredth of it.
+COLD_SECONDS = 30
+
 
 def backlog(rig: Rig) -> Iterator[Row]:
     """Needs the store to be empty at first."""
@@ -55,11 +58,11 @@ def cold(rig: Rig) -> Iterator[Row]:
         rig.evict_store()
         # The first sends after an eviction wait for memory that a hypervisor has taken back.
         rig.ordinary_sends(node)
-        calm = rig.ordinary_sends(node)
+        calm = rig.ordinary_sends(node, COLD_SECONDS)
         read_before = usage.disk_read_megabytes(node)
-        replay = f"pull --topic backlog --consumers 1 --duration {rig.seconds(10)}s"
+        replay = f"pull --topic backlog --consumers 1 --duration {rig.seconds(COLD_SECONDS)}s"
         with rig.start(node, replay) as job:
-            disturbed = rig.ordinary_sends(node)
+            disturbed = rig.ordinary_sends(node, COLD_SECONDS)
             pulled = job.finish()["pulled"]
         read = usage.disk_read_megabytes(node) - read_before
     if read == 0:

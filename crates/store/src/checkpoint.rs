@@ -79,14 +79,19 @@ pub(crate) fn decode(mut bytes: Vec<u8>, expected: FileHeader) -> Result<Checkpo
         return Err(Flaw::Corrupt("it belongs to another log or position"));
     }
     let mut reader = Reader::new(&bytes[FILE_HEADER_BYTES..], "checkpoint");
-    let checksums = (reader.u32()?, reader.u32()?);
-    let anchor_bytes = reader.u32()? as usize;
+    let (stored, anchor_bytes) = (reader.u32()?, reader.u32()? as usize);
     let anchor = reader.bytes(anchor_bytes)?.to_vec();
-    let state = bytes.split_off(FILE_HEADER_BYTES + 12 + anchor_bytes);
-    if checksums != (expected.log.checksum(&anchor), expected.log.checksum(&state)) {
+    let state = bytes.split_off(FILE_HEADER_BYTES + 8 + anchor_bytes);
+    if stored != checksum(expected.log, expected.position, &anchor, &state) {
         return Err(Flaw::Corrupt("it fails its checksum"));
     }
     Ok(Checkpoint { position: expected.position, anchor, state })
+}
+
+/// Covers the position too, so that one checkpoint's content cannot pass under another's header.
+fn checksum(log: LogId, position: Position, anchor: &[u8], state: &[u8]) -> u32 {
+    let anchor_bytes = (anchor.len() as u32).to_be_bytes();
+    log.checksum_of_pieces([&position.to_be_bytes(), &anchor_bytes, anchor, state])
 }
 
 pub(crate) fn write(
@@ -97,7 +102,7 @@ pub(crate) fn write(
     state: &[u8],
 ) -> Result<(), StoreError> {
     let mut head = FileHeader { log, index: 0, position }.encode(CHECKPOINT_MAGIC);
-    let words = [log.checksum(anchor), log.checksum(state), anchor.len() as u32];
+    let words = [checksum(log, position, anchor, state), anchor.len() as u32];
     head.extend(words.map(u32::to_be_bytes).as_flattened());
     head.extend(anchor);
     let published = directory.publish(&name(position), |file| {

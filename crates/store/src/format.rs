@@ -48,8 +48,13 @@ impl LogId {
     /// made to look like an entry can pass for this log's own.
     #[inline]
     pub(crate) fn checksum(self, bytes: &[u8]) -> u32 {
+        self.checksum_of_pieces([bytes])
+    }
+
+    #[inline]
+    pub(crate) fn checksum_of_pieces<const COUNT: usize>(self, pieces: [&[u8]; COUNT]) -> u32 {
         let mut hasher = crc32fast::Hasher::new_with_initial(self.0 as u32);
-        hasher.update(bytes);
+        pieces.into_iter().for_each(|piece| hasher.update(piece));
         hasher.finalize()
     }
 }

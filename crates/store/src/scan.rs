@@ -53,7 +53,7 @@ pub fn scan(
         if bytes.len() < batch.entry_bytes as usize {
             break Some(Flaw::Corrupt("the file ends early"));
         }
-        match Entry::decode_all(bytes, Some(header.log)).collect::<Result<Vec<_>, _>>() {
+        match batch.entries(bytes, header.log).collect::<Result<Vec<_>, _>>() {
             Err(flaw) => break Some(flaw),
             Ok(entries) => {
                 summary.note_batch(&batch);

@@ -91,6 +91,26 @@ impl BatchHeader {
         })
     }
 
+    /// The entries in `bytes`, which follow this header. One that is intact but belongs elsewhere
+    /// is a flaw too.
+    pub(crate) fn entries<'a>(
+        &self,
+        bytes: &'a [u8],
+        log: LogId,
+    ) -> impl Iterator<Item = Result<(EntryHeader, Entry<'a>), Flaw>> {
+        let may_skip = self.kind == BatchKind::Sparse;
+        let lead = if may_skip { 0 } else { BATCH_HEADER_BYTES as u64 };
+        let mut next = self.position.saturating_add(lead);
+        Entry::decode_all(bytes, Some(log)).map(move |decoded| {
+            let (header, entry) = decoded?;
+            if header.position < next || header.position > next && !may_skip {
+                return Err(Flaw::Corrupt("an entry is out of sequence"));
+            }
+            next = header.position.saturating_add(if may_skip { 1 } else { header.length.into() });
+            Ok((header, entry))
+        })
+    }
+
     pub fn total_bytes(&self) -> u64 {
         BATCH_HEADER_BYTES as u64 + u64::from(self.entry_bytes)
     }

@@ -49,7 +49,8 @@ impl Batches {
             if header.kind != BatchKind::Entries || !follows {
                 return Err(Flaw::Corrupt("a batch is out of sequence"));
             }
-            Entry::decode_all(&bytes[start + BATCH_HEADER_BYTES..end], Some(log))
+            header
+                .entries(&bytes[start + BATCH_HEADER_BYTES..end], log)
                 .try_for_each(|entry| entry.map(drop))?;
             headers.push((header, start));
             start = end;

@@ -2,6 +2,8 @@ use apogee_store::disk::{Folder, MemoryDisk};
 
 use super::*;
 
+const FILE_HEADER_BYTES: u64 = 48;
+
 /// A store whose every batch was synced before the next was written.
 fn written(segment_bytes: u64) -> (Arc<MemoryDisk>, Fixture, Vec<Position>) {
     let disk = Arc::new(MemoryDisk::default());
@@ -91,6 +93,32 @@ fn the_blocks_of_one_index_file_do_not_pass_under_the_footer_of_another() {
     first.write_at(&footer, blocks_end).unwrap();
     disk.remove(Folder::Index, &names[1]).unwrap();
     Fixture::open(disk, 50_000).unwrap().verify(0, Patience::Blocking).unwrap();
+}
+
+#[test]
+fn an_intact_entry_in_the_place_of_another_is_damage() {
+    let (disk, _, positions) = written(1 << 20);
+    let file = disk.open(Folder::Log, &disk.list(Folder::Log).unwrap()[0]).unwrap();
+    // These two have the same length.
+    let mut entry = vec![0; (positions[101] - positions[100]) as usize];
+    file.read_at(&mut entry, FILE_HEADER_BYTES + positions[100]).unwrap();
+    file.write_at(&entry, FILE_HEADER_BYTES + positions[140]).unwrap();
+    let error = Fixture::open(disk, 1 << 20).err().unwrap();
+    assert!(error.to_string().contains("an entry is out of sequence"), "{error}");
+}
+
+#[test]
+fn the_content_of_one_checkpoint_does_not_pass_under_the_header_of_another() {
+    let (disk, mut fixture, _) = written(1 << 20);
+    fixture.checkpoint().unwrap();
+    fixture.append(5).unwrap();
+    fixture.checkpoint().unwrap();
+    let names = disk.list(Folder::Checkpoints).unwrap();
+    let [old, new] = [0, 1].map(|number| disk.open(Folder::Checkpoints, &names[number]).unwrap());
+    let mut content = vec![0; (old.size().unwrap() - FILE_HEADER_BYTES) as usize];
+    old.read_at(&mut content, FILE_HEADER_BYTES).unwrap();
+    new.write_at(&content, FILE_HEADER_BYTES).unwrap();
+    assert_eq!(Fixture::open(disk, 1 << 20).unwrap().count, 1005);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use apogee_store::{
@@ -11,8 +11,9 @@ use crate::lite::Listeners;
 use crate::pages::SortedMap;
 use crate::quotas::Paces;
 use crate::resize::Resizes;
+use crate::retirement::Lull;
 use crate::space::Space;
-use crate::state::{Change, GroupChange};
+use crate::state::{Attendee, Change, GroupChange};
 use crate::{Actor, Role, Settings, State, Stored};
 
 /// The time at which an operation is decided.
@@ -49,6 +50,8 @@ pub struct Broker {
     /// Offsets that came with pulls or oneway, by group. They count at once, and are logged later.
     /// The group has a place in each of these queues.
     pub(crate) unlogged_offsets: SortedMap<String, SortedMap<QueueKey, u64>>,
+    /// The same for the places of broadcasting members, by queue.
+    pub(crate) unlogged_places: BTreeMap<Attendee, BTreeMap<u32, u64>>,
     /// When to look at a half message next. Decided ones are dropped when their time comes.
     pub(crate) check_schedule: BTreeSet<(Millis, Position)>,
     /// Timers due by this time are being read for firing, so it is too late to recall them.
@@ -69,6 +72,7 @@ pub struct Broker {
     pub(crate) audiences: Audiences,
     pub(crate) resizes: Resizes,
     pub(crate) listeners: Listeners,
+    pub(crate) lulls: BTreeMap<TopicId, Lull>,
 }
 
 impl Broker {
@@ -94,6 +98,7 @@ impl Broker {
             batch: Batch::starting_at(end),
             events: VecDeque::new(),
             unlogged_offsets: SortedMap::new(),
+            unlogged_places: BTreeMap::new(),
             check_schedule: BTreeSet::new(),
             firing_through: 0,
             firing_lanes: 0,
@@ -108,6 +113,7 @@ impl Broker {
             audiences: Audiences::default(),
             resizes: Resizes::default(),
             listeners: Listeners::default(),
+            lulls: BTreeMap::new(),
         }
     }
 

@@ -10,6 +10,7 @@
 pub mod access;
 pub mod archiving;
 pub mod assignment;
+mod attendance;
 mod attributes;
 mod audit;
 mod backoff;
@@ -69,12 +70,14 @@ pub use fronts::{Fronts, Limit};
 pub use groups::{Popping, Subscribe};
 pub use inventory::{Adoption, Item, ItemName};
 pub use level::FORMAT_LEVEL;
-pub use listeners::Puller;
+pub use listeners::{Inquiry, Puller};
 pub use locks::{Claimant, Locked};
 pub use offsets::Consumer;
 pub use pages::pages_touched;
 pub use place::{Backlog, Place};
-pub use pop::{Claim, Offer, Pop, PopPlan, Popper, Redelivery, Setback, Settle, Shape, Taken};
+pub use pop::{
+    Claim, Hiding, Offer, Pop, PopPlan, Popper, Redelivery, Setback, Settle, Shape, Taken,
+};
 pub use pull::{Attempt, Directions, Hold, PullPlan, PullStatus, QueueRange, Selection};
 pub use quotas::{Bucket, Quota, weight_of};
 pub use refusal::Refusal;
@@ -84,8 +87,8 @@ pub use settings::Settings;
 pub use space::Load;
 pub use start::{FROM_OLDEST, Start};
 pub use state::{
-    Bequest, Charter, Filed, GroupSettings, Horizon, Json, Key, Listener, PopMode, Shipment, Stage,
-    State, Stored, TopicSettings, key_of,
+    Bequest, Bookmark, Charter, Filed, GroupSettings, Horizon, Json, Key, Listener, PopMode,
+    Shipment, Stage, State, Stored, TopicSettings, key_of,
 };
 pub use statics::Hosting;
 pub use trail::Actor;

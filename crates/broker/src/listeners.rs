@@ -3,9 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use apogee_protocol::body::{FormerQueue, MessageQueue};
 use apogee_store::{QueueKey, TopicId};
 
-use crate::state::{Change, Legacy, Listener};
+use crate::attendance::Member;
+use crate::retirement::Source;
+use crate::state::{Bookmark, Change, Listener, Places};
 use crate::{Broker, Directions, Hold, PullStatus, Refusal, Role};
 
 /// For one change of a topic.
@@ -14,55 +17,133 @@ const BOOKMARKS_MAX: usize = 100_000;
 /// Whoever pulls a queue.
 #[derive(Clone, Copy)]
 pub enum Puller<'a> {
-    /// With its client id.
-    Member(&'a str),
+    /// With its client id, and whether it may have kept its offsets from a run under another.
+    Member(&'a str, bool),
     /// Its heartbeat may be on the way.
     Newcomer,
     Stranger,
 }
 
+/// What a member has to be asked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Inquiry {
+    /// How far it is with what it has pulled.
+    Progress,
+    /// Which offsets it has saved for the queues of a retired broker. Its pull waits for that.
+    FormerOffsets,
+}
+
 impl Broker {
-    /// Whether some member of the group has yet to find its place in this queue.
+    /// Those of the group's members that have yet to find their place in this queue.
     #[inline]
-    pub fn awaits_listeners(&self, group: &str, queue: QueueKey) -> bool {
-        let topic = self.state.topics.get(&queue.topic);
-        topic.and_then(|topic| topic.listeners.as_ref()).is_some_and(|all| {
-            let first = Listener { group: group.into(), queue: queue.queue, client: String::new() };
-            all.range(first..)
-                .next()
-                .is_some_and(|(it, _)| it.group == group && it.queue == queue.queue)
-        })
+    fn awaited<'a>(&'a self, group: &'a str, key: QueueKey) -> impl Iterator<Item = &'a Bookmark> {
+        let all = self.state.topics.get(&key.topic).and_then(|topic| topic.listeners.as_ref());
+        let first =
+            move || Listener { group: group.into(), queue: key.queue, client: String::new() };
+        let rest = all.into_iter().flat_map(move |all| all.range(first()..));
+        rest.take_while(move |(it, _)| it.group == group && it.queue == key.queue).map(|it| it.1)
     }
 
-    /// Sends an awaited member to its place, until it pulls from there.
+    /// The bookmarks that may be the member's, if it has none and is not known.
+    fn spare_bookmarks<'a>(
+        &'a self,
+        member: Member<'a>,
+        key: QueueKey,
+    ) -> impl Iterator<Item = &'a Bookmark> {
+        let is_unknown =
+            self.bookmark(member, key).is_none() && self.listener_place(member, key).is_none();
+        self.awaited(member.0, key).take_while(move |_| is_unknown).filter(|it| it.origin.is_some())
+    }
+
+    /// Sends an awaited member to its place, until it pulls from there, and takes note of any other.
+    /// The offsets are those of its connection's first pull of the queue, and of this one.
     pub fn usher(
         &mut self,
         (group, puller): (&str, Puller),
-        offset: u64,
+        (first, offset): (u64, u64),
         Directions { plan, hold, .. }: &mut Directions,
-    ) -> Result<(), Refusal> {
-        let QueueKey { topic, queue } = plan.range.queue;
-        let client = match puller {
-            _ if self.role != Role::Leader => {
+    ) -> Result<Option<Inquiry>, Refusal> {
+        let key @ QueueKey { topic, queue } = plan.range.queue;
+        let is_awaiting = self.awaited(group, key).next().is_some();
+        let mut wait =
+            || (plan.status, plan.next, *hold) = (PullStatus::NothingNew, offset, Hold::Behind);
+        let (client, may_be_renamed) = match puller {
+            _ if self.role != Role::Leader && is_awaiting => {
                 return Err(Refusal::Invalid("only the leader can serve this group".into()));
             }
-            Puller::Member(client) => client.into(),
-            Puller::Newcomer => {
-                (plan.status, plan.next, *hold) = (PullStatus::NothingNew, offset, Hold::Behind);
-                return Ok(());
+            Puller::Member(client, flag) if self.role == Role::Leader => (client, flag),
+            Puller::Newcomer if is_awaiting => {
+                wait();
+                return Ok(None);
             }
-            Puller::Stranger => return Ok(()),
+            _ => return Ok(None),
         };
-        let listener = Listener { group: group.into(), queue, client };
-        let all = self.state.topics.get(&topic).and_then(|topic| topic.listeners.as_ref());
-        match all.and_then(|all| all.get(&listener)).map(|(place, _)| plan.range.min.max(*place)) {
-            Some(place) if place != offset => {
-                (plan.status, plan.next, *hold) = (PullStatus::Reset, place, Hold::No);
+        let member = (group, client);
+        let Some((listener, bookmark)) = is_awaiting.then(|| self.bookmark(member, key)).flatten()
+        else {
+            if is_awaiting && may_be_renamed && self.spare_bookmarks(member, key).next().is_some() {
+                wait();
+                return Ok(Some(Inquiry::FormerOffsets));
             }
-            Some(_) => self.log(Change::Listened { topic, places: [(listener, None)].into() }),
-            None => {}
+            let place = self.listener_place(member, key).unwrap_or(first).min(offset);
+            self.note_listener(member, key, place.min(plan.range.end));
+            return Ok((place < offset).then_some(Inquiry::Progress));
+        };
+        if bookmark.origin.is_some() {
+            wait();
+            return Ok(Some(Inquiry::FormerOffsets));
         }
-        Ok(())
+        let place = bookmark.place.min(plan.range.end).max(plan.range.min);
+        if place == offset {
+            let places = Places { time: self.time, offsets: [(queue, place)].into() };
+            self.log_unrecorded(Change::Attended {
+                member: (topic, group.into(), client.into()),
+                places,
+            });
+            self.log(Change::Listened { topic, places: [(listener, None)].into() });
+        } else {
+            (plan.status, plan.next, *hold) = (PullStatus::Reset, place, Hold::No);
+        }
+        Ok(None)
+    }
+
+    /// The names under which the member may have saved its offset in a queue of the topic.
+    pub fn former_queues(&self, member: Member, topic: &str, key: QueueKey) -> Vec<FormerQueue> {
+        let name = |(broker_name, queue): (String, u32)| MessageQueue {
+            topic: topic.into(),
+            broker_name,
+            queue_id: queue.cast_signed(),
+        };
+        let own = self.bookmark(member, key).and_then(|(_, bookmark)| bookmark.origin);
+        let unless_saved = own.is_none().then(|| name((self.name().into(), key.queue)));
+        let others = self.spare_bookmarks(member, key).filter_map(|it| it.origin.clone());
+        let origins = BTreeSet::from_iter(own.into_iter().chain(others)).into_iter();
+        origins
+            .map(|it| FormerQueue { former: name(it), unless_saved: unless_saved.clone() })
+            .collect()
+    }
+
+    /// Takes the offset that the member has saved under those, if it says. Its pulls began at `first`.
+    pub fn correct_bookmark(
+        &mut self,
+        member: Member,
+        key: QueueKey,
+        saved: Option<u64>,
+        first: u64,
+    ) {
+        let end = self.spare_bookmarks(member, key).map(|bookmark| bookmark.end).max();
+        // The queue has grown since its move, and the member has had nothing of that.
+        let (place, end) = match (self.bookmark(member, key), saved.zip(end)) {
+            (Some((_, own)), _) if own.origin.is_none() => return,
+            (Some((_, own)), _) => (saved.map_or(own.place, |it| it.min(own.end)), own.end),
+            (None, Some((saved, end))) => (saved.min(end), end),
+            (None, None) if end.is_some() => return self.note_listener(member, key, first),
+            (None, None) => return,
+        };
+        let listener =
+            Listener { group: member.0.into(), queue: key.queue, client: member.1.into() };
+        let places = [(listener, Some(Bookmark { place, end, origin: None }))].into();
+        self.log(Change::Listened { topic: key.topic, places });
     }
 
     /// These members, each a group and a client id, get all that is sent from now on to the queues
@@ -81,7 +162,7 @@ impl Broker {
             added.clone().map(|(queue, it)| {
                 (
                     Listener { group: group.clone(), queue, client: client.clone() },
-                    Some((it.end, it.end)),
+                    Some(Bookmark { place: it.end, end: it.end, origin: None }),
                 )
             })
         });
@@ -96,28 +177,32 @@ impl Broker {
         topic.flat_map(|(topic, _)| self.broadcasters(id, topic)).cloned().collect()
     }
 
-    /// Those that were awaited here, and have not come.
-    pub fn awaited_listeners(&self, id: TopicId) -> BTreeMap<Listener, u64> {
-        let all = self.state.topics.get(&id).and_then(|topic| topic.listeners.as_ref());
-        all.iter()
-            .flat_map(|all| all.iter())
-            .map(|(who, (place, _))| (who.clone(), *place))
-            .collect()
-    }
-
-    pub(crate) fn inherit_listeners(
+    pub fn inherit_listeners(
         &mut self,
-        (topic, legacy): (TopicId, &Legacy),
-        listeners: BTreeMap<Listener, u64>,
-    ) {
-        let places = listeners.into_iter().filter_map(|(listener, place)| {
+        source: Source,
+        bookmarks: Vec<(Listener, Bookmark)>,
+    ) -> Result<(), Refusal> {
+        let (topic, legacy) = self.legacy(source)?;
+        let places = bookmarks.into_iter().filter_map(|(listener, bookmark)| {
             let queue = legacy.base.saturating_add(listener.queue);
-            let end = self.state.queue(QueueKey { topic, queue })?.end;
-            Some((Listener { queue, ..listener }, Some((place.min(end), end))))
+            legacy.hides(queue).then_some((Listener { queue, ..listener }, Some(bookmark)))
         });
         let places = BTreeMap::from_iter(places);
         if !places.is_empty() {
             self.log(Change::Listened { topic, places });
         }
+        Ok(())
+    }
+
+    /// Of those that are awaited.
+    pub(crate) fn bookmarks(&self, id: TopicId) -> impl Iterator<Item = (&Listener, &Bookmark)> {
+        let all = self.state.topics.get(&id).and_then(|topic| topic.listeners.as_ref());
+        all.into_iter().flat_map(|all| all.iter())
+    }
+
+    fn bookmark(&self, (group, client): Member, key: QueueKey) -> Option<(Listener, Bookmark)> {
+        let listener = Listener { group: group.into(), queue: key.queue, client: client.into() };
+        let bookmark = self.state.topics.get(&key.topic)?.listeners.as_ref()?.get(&listener)?;
+        Some((listener, bookmark.clone()))
     }
 }

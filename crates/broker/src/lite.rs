@@ -3,12 +3,15 @@
 //! The children of a lite topic are light queues whose groups subscribe to them one by one, and pop
 //! them in order. Any light queue can also be pulled or popped by its name.
 
+mod adoption;
 mod attributes;
+mod crossing;
 mod dispatch;
 mod expiry;
 mod import;
 mod listeners;
 mod offer;
+mod orphans;
 mod pop;
 mod reports;
 mod settle;
@@ -17,12 +20,14 @@ mod subscribe;
 use apogee_protocol::lite::{self, Name};
 use apogee_store::{Millis, QueueKey, TopicId};
 pub(crate) use attributes::{check_expiration, check_group_attribute};
+pub use crossing::Caution;
 pub use dispatch::CHILDREN_MAX;
 pub(crate) use dispatch::check_wishes;
 pub use expiry::{Stale, Survey};
 pub(crate) use listeners::Listeners;
 pub use listeners::{Displaced, ListenerReport};
 pub use offer::ChildOffer;
+pub use orphans::{Orphan, Remnant, Share, Waiting};
 pub use pop::{ChildClaim, ChildPlan, ChildPop, Outcome};
 pub use reports::ChildLag;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -78,7 +83,7 @@ impl Address {
         self.family != PLAIN
     }
 
-    fn parent(&self) -> Option<&str> {
+    pub fn parent(&self) -> Option<&str> {
         self.is_child().then(|| &self.queue[lite::PREFIX.len() + 1..self.start - 1])
     }
 
@@ -133,6 +138,15 @@ impl Broker {
         Ok(Standing { child: self.child(&address), address, offset })
     }
 
+    /// A closed broker hands out nothing that its heir would hand out again.
+    pub fn check_served(&self, group: &str, address: &Address) -> Result<(), Refusal> {
+        if self.withholds(group, address.family) { Err(self.retiring()) } else { Ok(()) }
+    }
+
+    pub fn child_count(&self, topic: TopicId) -> u64 {
+        self.state.family(topic).map_or(0, |family| family.tally.children)
+    }
+
     /// The first offset that the group has not finished.
     pub fn child_offset(&self, address: &Address, group: &str) -> Option<u64> {
         self.family_of(address)?.unfinished(address.name(), group)
@@ -144,6 +158,7 @@ impl Broker {
         let next = Some(offset.min(child.end));
         // Nothing would ever expire a place in a child that is gone.
         if next != old && (child.end > 0 || !address.is_child()) {
+            self.check_unsealed(address.family)?;
             self.check_room_for_place(old)?;
             self.log_step(&address, Step { next, is_seek: true, ..address.step(group) });
         }

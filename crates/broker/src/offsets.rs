@@ -181,7 +181,7 @@ impl Broker {
             }
             self.log_for_group(&group, GroupChange::Offsets { offsets });
         }
-        room == 0
+        self.log_places(room) == 0
     }
 
     pub fn log_offsets_of(&mut self, group: &str) {

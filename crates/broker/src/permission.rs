@@ -35,7 +35,7 @@ impl Broker {
     /// Consumers' retries still go through, or a broker could never be drained.
     #[inline]
     pub fn check_writable(&self, topic: &str) -> Result<(), Refusal> {
-        if self.is_closed() && !self.takes_retries(topic) {
+        if self.is_closed() && !self.still_takes_sends(topic) {
             return Err(self.retiring());
         }
         match self.permission() & WRITE != 0 {

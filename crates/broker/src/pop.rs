@@ -18,7 +18,7 @@ use apogee_protocol::insight::Cause;
 use apogee_store::{Message, Millis, Position, QueueKey, TopicId};
 use offer::Occasion;
 pub use offer::{Offer, Redelivery};
-pub use settle::Settle;
+pub use settle::{Hiding, Settle};
 
 use crate::cohorts::{Manner, Visit};
 use crate::members::SessionId;
@@ -30,6 +30,8 @@ use crate::{Broker, Event, Fronts, Key, Now, Refusal, Sieve};
 pub(crate) const PRIORITY_FACTOR: &str = "priority.factor";
 /// With this many leases out on a queue, a group gets only their redeliveries.
 const LEASES_MAX: usize = 100_000;
+/// How soon a pop looks again if a closed broker gives it nothing.
+pub(crate) const WITHHELD_FOR: Millis = 1000;
 const INVISIBLE_MAX: Millis = 7 * 86_400_000;
 
 #[derive(Clone, Debug)]
@@ -185,8 +187,9 @@ impl Broker {
         let Some(occasion) = self.occasion(popper, id, now)? else {
             return Ok(PopPlan { is_sidelined: true, ..plan });
         };
-        if self.is_closed() {
-            return Ok(plan);
+        if self.withholds(&pop.group, id) {
+            // Nothing announces that it is served again.
+            return Ok(PopPlan { next_deadline: Some(now.time + WITHHELD_FOR), ..plan });
         }
         let is_whole = self.is_started_whole(&pop.group, &pop.topic);
         for range in ranges {
@@ -249,7 +252,7 @@ impl Broker {
         let Some(occasion) = self.occasion(popper, first.queue.topic, now)? else {
             return Ok(false);
         };
-        if self.is_closed() {
+        if self.withholds(&popper.pop.group, first.queue.topic) {
             return Ok(false);
         }
         let pop = popper.pop;

@@ -107,10 +107,10 @@ impl Broker {
         now: Now,
     ) -> Result<Directions, Refusal> {
         let mut directions = self.direct_pull(who, attempt, now)?;
-        // A broker that closes hands out nothing that its heir would hand out again.
         if self.is_closed() {
             let Directions { plan, hold, .. } = &mut directions;
-            if plan.status == PullStatus::Found {
+            if plan.status == PullStatus::Found && self.withholds(who.group, plan.range.queue.topic)
+            {
                 (plan.status, plan.next) = (PullStatus::NothingNew, attempt.offset.max(0) as u64);
             }
             *hold = match self.is_sealed(plan.range.queue.topic) {

@@ -224,7 +224,13 @@ impl Broker {
                 progress.is_some_and(|it| !it.leases.by_offset().is_empty())
                     || self.committed_offset(group, key).unwrap_or(0).max(queue.min) < queue.end
             };
-            groups.is_empty() && queue.min < queue.end || groups.iter().any(is_behind)
+            // The group of a broadcasting member that is stopped may be unknown here.
+            let is_awaited = || {
+                let mut bookmarks = self.bookmarks(id).filter(|(who, _)| who.queue == *number);
+                bookmarks.any(|(_, it)| it.origin.is_some() || it.place < queue.end)
+            };
+            queue.min < queue.end && (groups.is_empty() || is_awaited())
+                || groups.iter().any(is_behind)
         };
         cut.clone().rev().find(is_in_use).map_or(cut.start, |last| last + 1)
     }

@@ -1,14 +1,15 @@
 //! Retiring a broker. Each of its topics has one *heir*, which gets its queues whole, from the oldest
 //! offset that a group still needs. So every group goes on exactly where it was.
 //!
-//! The broker copies while it serves. It then *closes*: it takes no sends, and hands out nothing new.
-//! Once a topic's consumers have confirmed what they hold, the topic is *sealed*, and its heir gets
+//! The broker copies while it serves. It then *closes*, and hands out nothing new. Once a topic's
+//! consumers have confirmed what they hold, the topic is *sealed* and takes no sends. Its heir gets
 //! the rest and opens the queues. Timers and transactions follow in numbered shipments.
 
 mod bequests;
 mod heritage;
 mod holdings;
 mod legacies;
+mod lull;
 mod parcel;
 mod shipments;
 
@@ -22,6 +23,7 @@ pub use bequests::{Handover, Remainder, Unfinished};
 pub use heritage::Heritage;
 pub use holdings::Holding;
 pub use legacies::{Opening, Source, Testament};
+pub(crate) use lull::Lull;
 pub use parcel::Parcel;
 pub use shipments::Shipped;
 
@@ -56,14 +58,6 @@ impl Broker {
 
     pub fn has_sealed(&self, topic: &str) -> bool {
         self.state.is_closed && self.topic_id(topic).is_ok_and(|id| self.is_sealed(id))
-    }
-
-    /// An orderly consumer sends there what it gives up, and cannot confirm it otherwise.
-    #[cold]
-    pub(crate) fn takes_retries(&self, topic: &str) -> bool {
-        let dead_letters = topic.strip_prefix(name::RETRY_PREFIX).map(name::dead_letter_topic);
-        dead_letters.is_some_and(|it| !self.has_sealed(&it))
-            && self.topic_id(topic).is_ok_and(|id| !self.is_sealed(id))
     }
 
     /// The retiring broker whose queues of this topic are open here.
@@ -152,12 +146,7 @@ impl View {
         });
         let redriving = redriving
             .map(|(group, _)| format!("group {group} has yet to pop redriven dead letters"));
-        let has_children =
-            |it: &&str| self.child_totals(it).is_ok_and(|totals| totals.children > 0);
-        let lite =
-            self.lite_topics().into_iter().filter(has_children).map(|topic| {
-                format!("{topic} has children or light queues here, which cannot move")
-            });
+        let lite = self.obstacles_in_light_queues();
         Vec::from_iter(BTreeSet::from_iter(fixed.chain(redriving).chain(lite)))
     }
 }

@@ -3,6 +3,7 @@
 //!
 //! Applying an entry is deterministic. It never refuses, and reads no clock and no setting.
 
+mod attendance;
 mod change;
 mod cluster;
 mod fence;
@@ -37,6 +38,7 @@ use minicbor::{Decode, Encode};
 use crate::access::{Kind, Users};
 use crate::pages::{Page, SortedMap, SortedSet, Table};
 use crate::trail::TRAIL_TOPIC;
+pub(crate) use attendance::{Attendee, Places};
 pub(crate) use change::{Change, GroupChange, Leased};
 pub use cluster::{Charter, Filed, Json, Shipment};
 pub(crate) use fence::{Fence, FenceEnd};
@@ -53,8 +55,8 @@ pub use recent::Stored;
 pub(crate) use recent::{Fingerprint, Window, fingerprint, fingerprint_as};
 pub(crate) use repaired::{Holes, Repaired};
 pub(crate) use shifts::{Shift, Shifts};
-pub use succession::{Bequest, Listener, Stage};
-pub(crate) use succession::{Bookmark, Legacy};
+pub use succession::{Bequest, Bookmark, Listener, Stage};
+pub(crate) use succession::{Cursor, Legacy};
 pub use topic::TopicSettings;
 pub(crate) use topic::{Limits, Queue, Topic};
 pub(crate) use want::{
@@ -103,6 +105,9 @@ pub struct State {
     /// Absent until there is a light queue.
     #[n(15)]
     pub(crate) families: Option<lite::Families>,
+    /// Absent until somebody broadcasts.
+    #[n(16)]
+    pub(crate) attendance: Option<attendance::Attendance>,
     #[cbor(skip)]
     pub(crate) lite: lite::Derived,
     /// The roll says that this broker is closing or retired.
@@ -215,7 +220,9 @@ impl State {
             Placement::Scheduled { lane, .. } => self.lane_mut(lane).pending += 1,
             Placement::Half { sequence } => self.add_half(position, sequence, message),
         }
-        if let Some(queues) = message.light_queues() {
+        if let Some(queues) = message.light_queues()
+            && !self.is_hidden(message.queue)
+        {
             self.apply_dispatch((position, message), queues);
         }
         if let Some(topic) = self.topics.get_mut(&message.queue.topic) {
@@ -301,6 +308,7 @@ impl State {
             }
             Change::Inherited { topic, legacy } => self.set_legacy(topic, legacy),
             Change::Listened { topic, places } => self.set_bookmarks(topic, places),
+            Change::Attended { member, places } => self.attend(member, places),
             Change::Skipped { queue, to } => self.skip_offsets(queue, to),
             Change::Shipping { shipment } => {
                 if let Some(done) = std::mem::replace(&mut self.cluster_mut().shipment, shipment) {
@@ -313,6 +321,7 @@ impl State {
             }
             Change::ChildStep(step) => self.apply_step(*step),
             Change::ChildrenCut { family, cuts, time } => self.apply_cuts(family, cuts, time),
+            Change::ChildInherited { family, cursor, row } => self.adopt(family, cursor, row),
             Change::FormatRaised { level } => {
                 self.format_level = Some(level);
                 self.topics.iter_mut().for_each(|(_, topic)| topic.follow_format(level));
@@ -357,6 +366,7 @@ impl State {
             crate::pages::remove_range(&mut horizon.floors, crate::offsets::queues_of(id));
         }
         self.discard_family(id);
+        self.dismiss_attendees(id);
         self.dismiss_readers(id, &topic.name);
     }
 
@@ -433,6 +443,7 @@ impl Replay for State {
         self.halves_by_topic = self.halves.iter().map(|(at, half)| (half.topic, *at)).collect();
         self.index_groups();
         self.index_families();
+        self.index_attendance();
         self.note_closure();
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Pops, their leases, and assignment by the broker.
 
 use apogee_broker::lite::ChildPop;
-use apogee_broker::{Pop, PopMode, Popping, Settle, Shape};
+use apogee_broker::{Hiding, Pop, PopMode, Popping, Settle, Shape};
 use apogee_filter::Filter;
 use apogee_node::access::Resource;
 use apogee_node::{ChildrenPopped, Popped};
@@ -185,8 +185,13 @@ pub async fn change_invisible_time(session: &Session, request: &Command) -> Resp
     let (settle, offset) = lease(&header, &topic)?;
     let invisible_for =
         header.invisible_millis.ok_or_else(|| Failure::invalid("the invisible time is missing"))?;
-    let is_unseen = header.is_suspended == Some(true);
-    let changed = session.node.change_invisible_time(settle, offset, invisible_for, is_unseen);
+    let hiding = match (header.is_suspended, header.is_given_back) {
+        (Some(true), _) => Hiding::Unseen,
+        (_, Some(true)) => Hiding::GivenBack,
+        (_, Some(false)) => Hiding::Kept,
+        (_, None) => session.node.implied_hiding(&session.caller, header.group),
+    };
+    let changed = session.node.change_invisible_time(settle, offset, invisible_for, hiding);
     let (pop_time, invisible_millis) = changed.map_err(lease_failure)?.await?;
     let revive_queue_id = revive_queue(settle.ordered);
     Ok(Command::success().with_header(&ChangeInvisibleTimeResponse {

@@ -33,7 +33,7 @@ pub struct Caller {
     rights: Mutex<Identity>,
     pub(crate) cold_reads: Semaphore,
     pub(crate) line: crate::line::Line,
-    pub(crate) habits: Arc<crate::habits::Habits>,
+    pub(crate) habits: crate::habits::Habits,
 }
 
 impl Caller {

@@ -2,6 +2,7 @@
 //! the other members follow it. A broker that sees no other has none of this.
 
 mod answers;
+mod children;
 mod crossing;
 mod decrees;
 mod following;
@@ -9,6 +10,7 @@ mod gate;
 mod joining;
 mod keeping;
 mod lateness;
+mod listening;
 mod peers;
 mod recalls;
 mod retiring;
@@ -52,6 +54,7 @@ pub(crate) struct Cluster {
     followers: watch::Sender<BTreeMap<String, Follower>>,
     notes: Mutex<Notes>,
     crossings: crossing::Crossings,
+    inquiries: listening::Inquiries,
 }
 
 /// Of a leader's tenure.
@@ -100,6 +103,7 @@ impl Cluster {
             followers: watch::Sender::default(),
             notes: Mutex::default(),
             crossings: Default::default(),
+            inquiries: Default::default(),
         }
     }
 

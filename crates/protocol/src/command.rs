@@ -19,6 +19,7 @@ pub enum Encoding {
 pub struct Language(pub u8);
 
 impl Language {
+    pub const JAVA: Self = Self(0);
     pub const CPP: Self = Self(1);
     pub const OTHER: Self = Self(7);
     pub const GO: Self = Self(9);

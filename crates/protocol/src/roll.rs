@@ -38,7 +38,7 @@ pub enum Part {
     Member,
     /// A member that serves as usual, and copies what is unfinished to the others.
     Retiring,
-    /// It takes no sends, and hands its queues over. There is no way back.
+    /// It hands out nothing new, and hands its queues over. There is no way back.
     Closing,
     Retired,
     /// Apache's, an older release, or one that has yet to join.

@@ -72,15 +72,16 @@ impl Broker {
             return Ok(());
         }
         self.require_level_2("a send to a light queue")?;
-        // It may have seen that no child stands in the way, and be about to close.
-        if self.is_retiring() && self.state.lite.children == 0 {
-            return Err(self.retiring());
-        }
         let drafts = drafts.iter().filter(|draft| draft.is_light);
         for name in drafts.flat_map(|draft| wished(topic, draft.properties())) {
             if matches!(name, Name::Child { parent, .. } if parent != topic) {
                 let cause = format!("{name} is a child of another topic than {topic}");
                 return Err(Refusal::IllegalMessage(cause));
+            }
+            // It may have seen that no such queue stands in the way, and be about to close.
+            if matches!(name, Name::Plain(_)) && self.is_retiring() && self.child_count(PLAIN) == 0
+            {
+                return Err(self.retiring());
             }
             let is_new =
                 || self.address(&name.to_string()).map_or(true, |it| self.child(&it).end == 0);

@@ -110,7 +110,12 @@ impl Broker {
                 Some((min, first)) => {
                     child.first == seen.first && (min > child.min || first > child.first)
                 }
-                None => child == *seen && !is_out() && !self.holds_expiry(),
+                None => {
+                    child == *seen
+                        && !is_out()
+                        && !self.holds_expiry()
+                        && !self.is_adopting(address.family)
+                }
             };
             family = address.family;
             cuts.extend(is_due.then(|| (name.into(), kept)));
@@ -128,6 +133,9 @@ impl Broker {
         };
         let child = self.child(&address);
         if child.end > 0 {
+            if self.is_adopting(address.family) || self.is_sealed(address.family) {
+                return Err(Refusal::Forbidden(format!("{queue} stays until its topic has moved")));
+            }
             let (family, cuts) = (address.family, vec![(address.name().into(), None)]);
             let time = self.acting.as_ref().map_or(child.time, |(_, time)| *time);
             self.log(Change::ChildrenCut { family, cuts, time });

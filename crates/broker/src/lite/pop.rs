@@ -8,6 +8,7 @@ use apogee_store::{Millis, QueueKey, TopicId};
 
 use super::listeners::{EVERYBODY, Walk};
 use super::{Address, ChildLease, ChildOffer, LISTENERS};
+use crate::pop::WITHHELD_FOR;
 use crate::state::attempt_of;
 use crate::state::lite::{Row, Step};
 use crate::{Broker, Now, Pop, Refusal, Shape};
@@ -55,8 +56,16 @@ impl Broker {
     pub fn plan_child_pop(&mut self, request: &ChildPop, now: Now) -> Result<ChildPlan, Refusal> {
         let pop = request.pop;
         pop.check()?;
+        let withheld = |signal| ChildPlan {
+            offers: Vec::new(),
+            signal,
+            next_change: Some(now.time + WITHHELD_FOR),
+        };
         let Some(client) = request.client else {
             let address = self.readable_address(&pop.group, &pop.topic)?;
+            if self.withholds(&pop.group, address.family) {
+                return Ok(withheld(address.signal()));
+            }
             let offer = self.child_offer(pop, address, now);
             let (signal, next_change) = (offer.address.signal(), offer.next_change);
             let offers = Vec::from_iter(Some(offer).filter(|offer| !offer.is_empty()));
@@ -68,6 +77,9 @@ impl Broker {
         self.readable_topic(&pop.group, &pop.topic)?;
         let number = self.hear(names, (client, request.can_resubscribe), now)?;
         let signal = QueueKey { topic: LISTENERS, queue: number };
+        if self.withholds(&pop.group, id) {
+            return Ok(withheld(signal));
+        }
         let offer = |broker: &Self, child: &str| {
             broker.child_offer(
                 pop,
@@ -121,22 +133,25 @@ impl Broker {
         let is_same = current.child.first == offer.child.first
             && current.fresh.start == offer.fresh.start
             && current.fresh.end >= claim.next;
-        let listener = request.client.map(|client| {
-            let find = |client| self.listeners.find((&pop.topic, &pop.group), client);
-            let numbers = [find(client), find(EVERYBODY)].into_iter().flatten();
-            { numbers }.find(|number| self.listeners.all[*number as usize].holds(address.name()))
-        });
+        let listener = self.holder(request, address);
         if !current.again.starts_with(again)
             || has_fresh && !(is_same && claim.taken.iter().all(|(_, home)| self.keeps(*home)))
             || listener == Some(None)
+            || self.withholds(&pop.group, address.family)
         {
             return Ok(Outcome::Overtaken);
         }
         self.check_room_for_place(self.child_offset(address, &pop.group))?;
         let (pop_time, deadline) = (now.time, now.time + pop.invisible_for);
         let fresh = claim.taken.iter().map(|&(offset, home)| ChildLease::waiting(offset, home));
-        let hand_out =
-            |lease| ChildLease { pop_time, deadline, is_out: true, was_extended: false, ..lease };
+        let hand_out = |lease| ChildLease {
+            pop_time,
+            deadline,
+            is_out: true,
+            was_extended: false,
+            is_given_back: None,
+            ..lease
+        };
         let mut leases: Vec<_> = again.iter().copied().chain(fresh).map(hand_out).collect();
         let attempt = pop.attempt_id.as_deref().filter(|_| pop.ordered).map(attempt_of);
         if pop.ordered && claim.again > 0 {
@@ -161,6 +176,16 @@ impl Broker {
             attempt.into_iter().for_each(|attempt| listener.note_attempt(attempt, address.name()));
         }
         Ok(Outcome::Leased)
+    }
+
+    /// For a pop by a client, the number of its listener if that still holds the child.
+    pub(super) fn holder(&self, request: &ChildPop, address: &Address) -> Option<Option<u32>> {
+        let pop = request.pop;
+        request.client.map(|client| {
+            let find = |client| self.listeners.find((&pop.topic, &pop.group), client);
+            let numbers = [find(client), find(EVERYBODY)].into_iter().flatten();
+            { numbers }.find(|number| self.listeners.all[*number as usize].holds(address.name()))
+        })
     }
 
     /// A wildcard's listener that is new, or that has overflowed, finds its children in the table.

@@ -51,7 +51,10 @@ impl Broker {
     pub fn child_backlog(&self, group: &str) -> Option<(&str, Backlog)> {
         let settings = self.group(group).ok()?.1;
         let parent = settings.parent()?;
-        let family = self.state.family(self.topic_id(parent).ok()?);
+        let family = self
+            .state
+            .family(self.topic_id(parent).ok()?)
+            .filter(|_| !self.has_handed_over(parent));
         let reader = family.and_then(|it| it.reader(group)).cloned().unwrap_or_default();
         let all = family.filter(|_| settings.is_wildcard()).map(|family| family.tally.messages);
         let ready = all.unwrap_or(reader.begun).saturating_sub(reader.passed);

@@ -7,11 +7,12 @@ use apogee_store::{Message, Millis, QueueKey};
 
 use super::{Address, ChildLease, ChildOffer, is_device};
 use crate::state::lite::Step;
-use crate::{Broker, Now, Pop, Refusal, Settle};
+use crate::{Broker, Hiding, Now, Pop, Refusal, Settle};
 
 impl Broker {
     pub(crate) fn acknowledge_child(&mut self, settle: Settle, offset: u64) -> Result<(), Refusal> {
         let address = self.address(settle.topic)?;
+        self.check_unsealed(address.family)?;
         match self.leases_in(&address, settle.group).iter().find(|lease| lease.offset == offset) {
             // Unless order is at stake, it is enough that somebody did the work.
             Some(lease) if lease.pop_time != settle.pop_time && settle.ordered => {
@@ -27,16 +28,17 @@ impl Broker {
         Ok(())
     }
 
-    /// Returns the pop time of the new receipt. If the message `is_unseen`, those behind it in an
+    /// Returns the pop time of the new receipt. If the message is unseen, those behind it in an
     /// ordered batch are too, and wait with it.
     pub(crate) fn hide_child(
         &mut self,
         settle: Settle,
         offset: u64,
-        (deadline, is_unseen): (Millis, bool),
+        (deadline, hiding): (Millis, Hiding),
         now: Now,
     ) -> Result<Millis, Refusal> {
         let (address, own) = self.current_child_lease(settle, offset)?;
+        let is_unseen = hiding == Hiding::Unseen;
         // A renewal must not keep a suspended message hidden.
         if !own.is_out && !is_unseen {
             return Err(Refusal::StaleReceipt);
@@ -52,6 +54,7 @@ impl Broker {
             deadline,
             is_out: !is_unseen,
             was_extended: true,
+            is_given_back: (hiding == Hiding::GivenBack).then_some(true),
             ..*it
         });
         self.log_step(&address, Step { leases: leases.collect(), ..address.step(settle.group) });
@@ -64,6 +67,7 @@ impl Broker {
         offset: u64,
     ) -> Result<(Address, ChildLease), Refusal> {
         let address = self.address(settle.topic)?;
+        self.check_unsealed(address.family)?;
         let lease = self.leases_in(&address, settle.group).iter().find(|it| it.offset == offset);
         match *lease.ok_or(Refusal::NoLease(offset))? {
             lease if lease.pop_time == settle.pop_time => Ok((address, lease)),
@@ -161,7 +165,7 @@ impl Broker {
         self.log_step(address, Step { settled: Some(offset), ..address.step(group) });
     }
 
-    fn leases_in(&self, address: &Address, group: &str) -> &[ChildLease] {
+    pub(super) fn leases_in(&self, address: &Address, group: &str) -> &[ChildLease] {
         let flight = self.family_of(address).and_then(|it| it.flight(address.name(), group));
         flight.map_or(&[], |flight| &flight.leases)
     }

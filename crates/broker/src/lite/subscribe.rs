@@ -51,6 +51,9 @@ impl Broker {
         }
         let (id, settings) = self.lite_group(group, topic).map(|(id, it)| (id, it.clone()))?;
         self.check_subscription(request, &settings)?;
+        if request.start.is_some() {
+            self.check_unsealed(id)?;
+        }
         let client = listener_id(&settings, client)?;
         let (number, mut displaced) =
             (self.hear(names, (client, can_resubscribe), now)?, Vec::new());

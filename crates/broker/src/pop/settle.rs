@@ -18,6 +18,17 @@ pub struct Settle<'a> {
     pub ordered: bool,
 }
 
+/// Why a consumer hides a message anew.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hiding {
+    /// It may yet acknowledge the message.
+    Kept,
+    /// It has failed, and waits for the next delivery.
+    GivenBack,
+    /// It gives the message back, and this delivery does not count.
+    Unseen,
+}
+
 impl Broker {
     /// Ends leases for good. Acknowledging twice is no error.
     ///
@@ -57,29 +68,33 @@ impl Broker {
     }
 
     /// Hides a message for a new time from now. Returns the pop time and the invisible time of its
-    /// new receipt. If it `is_unseen`, this delivery does not count.
+    /// new receipt.
     pub fn change_invisible_time(
         &mut self,
         settle: Settle,
         offset: u64,
-        (invisible_for, is_unseen): (Millis, bool),
+        (invisible_for, hiding): (Millis, Hiding),
         now: Now,
     ) -> Result<(Millis, Millis), Refusal> {
         check_invisible_time(invisible_for)?;
         let deadline = now.time + invisible_for;
         if self.is_light_name(settle.topic) {
-            let pop_time = self.hide_child(settle, offset, (deadline, is_unseen), now)?;
+            let pop_time = self.hide_child(settle, offset, (deadline, hiding), now)?;
             return Ok((pop_time, deadline - pop_time));
         }
         let (queue, next, lease) = self.current_lease(settle, offset)?;
         // Clients keep the pop time of an ordered batch.
         let pop_time = if settle.ordered { lease.pop_time } else { now.time };
-        let change = match is_unseen {
-            true => {
+        let change = match hiding {
+            Hiding::Unseen => {
                 let messages = vec![(offset, lease.earlier_deliveries, lease.failures)];
                 GroupChange::Leased(Leased { deadline, ..Leased::waiting(queue, next, messages) })
             }
-            false => GroupChange::Extended { queue, offset, pop_time, deadline },
+            Hiding::Kept | Hiding::GivenBack => {
+                let is_given_back =
+                    (hiding == Hiding::GivenBack && self.state.has_level_2()).then_some(true);
+                GroupChange::Extended { queue, offset, pop_time, deadline, is_given_back }
+            }
         };
         self.log_for_group(settle.group, change);
         self.announce(Event::Released(queue));

@@ -143,12 +143,12 @@ impl Broker {
                 .iter()
                 .any(|it| it.end.as_ref().is_none_or(|it| is_ahead(&it.offsets))),
             shifts: shifts.as_deref().cloned(),
-            listeners: Default::default(),
         };
         let testament = Testament {
             settings: settings.clone(),
             starts: bequest.starts.clone(),
             retention: settings.retention.unwrap_or(retention),
+            children: self.child_count(id),
         };
         let version = self.charter().map_or(0, |charter| charter.version);
         let is_hollow = is_empty && !takes_producers;
@@ -159,14 +159,17 @@ impl Broker {
     pub fn remainders(&self, id: TopicId, ends: &[u64]) -> Vec<Remainder> {
         let Some(topic) = self.state.topics.get(&id) else { return Vec::new() };
         let queues = (0..).zip(topic.queues.iter().zip(ends));
+        let expired = self.expired_under_child_leases(id);
         let remainders = queues.map(|(number, (queue, &from))| {
             let key = QueueKey { topic: id, queue: number };
             let groups = self.state.readers_of(&topic.name).take_while(|_| from < queue.min);
             let places = groups.filter_map(|group| self.state.progress(group, key));
             let leased = places.flat_map(|it| it.leases.by_offset().range(from..queue.min));
+            let of_children = expired.range((number, from)..=(number, u64::MAX)).map(|it| it.1);
+            let leased = leased.map(|(offset, _)| *offset).chain(of_children);
             Remainder {
                 queue: key,
-                leased: Vec::from_iter(BTreeSet::from_iter(leased.map(|(offset, _)| *offset))),
+                leased: Vec::from_iter(BTreeSet::from_iter(leased)),
                 offsets: from.max(queue.min)..queue.visible_end,
                 has_holes: self.has_holes(key),
             }
@@ -187,15 +190,23 @@ impl Broker {
     pub(super) fn needed_starts(&self, id: TopicId) -> Vec<u64> {
         let Some(topic) = self.state.topics.get(&id) else { return Vec::new() };
         let groups = Vec::from_iter(self.offset_keepers(id, &topic.name).map(|(name, _)| name));
+        // Any group may yet begin a child.
+        let has_children = self.child_count(id) > 0;
         // Dead letters are for operators, and a repeated send is looked for among the earlier ones.
         // How far the members of a broadcasting group are is known only at the end.
         let needs_all = self.readers(id, &topic.name).next().is_none()
             || topic.name.starts_with(name::DEAD_LETTER_PREFIX)
             || topic.settings.deduplication.is_some()
             || topic.listeners.is_some()
+            || self.state.attendees(id).next().is_some()
+            || has_children
             || self.broadcasters(id, &topic.name).next().is_some();
         let count = topic.bequest.as_ref().map(|bequest| bequest.starts.len() as u32);
-        let queues = (0..count.unwrap_or(topic.settings.queue_count())).zip(&topic.queues);
+        // Children are still read from queues that were cut off.
+        let kept = topic.queues.iter().rposition(|it| has_children && it.end > 0);
+        let in_use = topic.settings.queue_count().max(kept.map_or(0, |last| last as u32 + 1));
+        let queues = (0..count.unwrap_or(in_use)).zip(&topic.queues);
+        let expired = self.expired_under_child_leases(id);
         let starts = queues.map(|(number, queue)| {
             let key = QueueKey { topic: id, queue: number };
             let needs = groups.iter().map(|group| {
@@ -203,7 +214,8 @@ impl Broker {
                 let committed = || self.committed_offset(group, key).unwrap_or(0).max(queue.min);
                 leases.and_then(|it| it.keys().next().copied()).unwrap_or_else(committed)
             });
-            needs.fold(if needs_all { queue.min } else { queue.end }, u64::min)
+            let leased = expired.range((number, 0)..=(number, u64::MAX)).next().map(|it| it.1);
+            needs.chain(leased).fold(if needs_all { queue.min } else { queue.end }, u64::min)
         });
         starts.collect()
     }

@@ -37,6 +37,8 @@ impl View {
         let owner = topic.name.strip_prefix(name::DEAD_LETTER_PREFIX);
         let owner = owner.and_then(|name| self.state.groups.get_key_value(name));
         let groups = self.offset_keepers(id, &topic.name).chain(owner.map(|it| (it.0, &**it.1)));
+        let bound = self.state.bound_to(&topic.name);
+        let groups = groups.chain(bound.filter_map(|it| Some((it, &**self.state.groups.get(it)?))));
         let mut parts = Vec::new();
         for (name, group) in BTreeMap::from_iter(groups) {
             let reading = group.reading(&topic.name);

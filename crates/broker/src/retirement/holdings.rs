@@ -1,12 +1,14 @@
 //! What consumers have been handed and have not confirmed. An heir would hand it out again.
 
+use std::collections::BTreeMap;
+
 use apogee_store::{Millis, QueueKey, TopicId};
 
 use crate::state::Lease;
-use crate::{Broker, Now};
+use crate::{Broker, Now, View};
 
-/// A consumer that hides a message for longer than this is taken to have put it off for a retry.
-const RENEWAL_MAX: Millis = 60_000;
+/// Other groups are not kept waiting for a lease that has longer than this to run.
+const BRIEF_MAX: Millis = 60_000;
 
 /// Of one group in one queue.
 #[derive(Clone, Debug)]
@@ -16,13 +18,13 @@ pub struct Holding {
     pub count: u64,
     /// The oldest offset, and how often it went out before. It changes when the consumer moves on.
     pub front: (u64, u32),
-    /// Nobody seems to be at work on these, and they can move with their deadlines.
-    pub is_put_off: bool,
+    /// One of them may be confirmed only much later.
+    pub is_long: bool,
 }
 
-fn is_put_off(lease: &Lease) -> bool {
-    let is_ordered = lease.rank.is_some();
-    !is_ordered && lease.was_extended == Some(true) && lease.deadline - lease.pop_time > RENEWAL_MAX
+/// Any other moves with its deadline, since no acknowledgement will look for it here.
+fn may_be_acknowledged(lease: &Lease) -> bool {
+    lease.was_out() && lease.is_given_back.is_none()
 }
 
 impl Broker {
@@ -42,24 +44,17 @@ impl Broker {
         {
             for place in self.places(group, &topic.name) {
                 let (queue, progress) = (place.range.queue, state.progress(place.range.queue));
-                let mut hold = |count, front, is_put_off| {
-                    holdings.push(Holding {
-                        group: group.clone(),
-                        queue,
-                        count,
-                        front,
-                        is_put_off,
-                    });
+                let mut hold = |count, front, is_long| {
+                    holdings.push(Holding { group: group.clone(), queue, count, front, is_long });
                 };
                 if let Some(leases) = progress.map(|progress| &progress.leases) {
                     let out = leases.by_deadline().range((now.time + 1, 0)..);
                     let out = out.filter_map(|(_, at)| Some((*at, leases.by_offset().get(at)?)));
-                    let (put_off, at_work) = out.partition::<Vec<_>, _>(|it| is_put_off(it.1));
-                    for (leases, is_put_off) in [(at_work, false), (put_off, true)] {
-                        let front =
-                            leases.iter().map(|(at, it)| (*at, it.earlier_deliveries)).min();
-                        front.inspect(|front| hold(leases.len() as u64, *front, is_put_off));
-                    }
+                    let held = Vec::from_iter(out.filter(|(_, lease)| may_be_acknowledged(lease)));
+                    let is_long =
+                        held.last().is_some_and(|it| it.1.deadline - now.time > BRIEF_MAX);
+                    let front = held.iter().map(|(at, it)| (*at, it.earlier_deliveries)).min();
+                    front.inspect(|front| hold(held.len() as u64, *front, is_long));
                 }
                 let pulled = match progress.is_some_and(|it| it.ledger.is_some()) {
                     _ if !is_informed && !place.is_popped => place.committed..place.range.end,
@@ -73,5 +68,26 @@ impl Broker {
             }
         }
         holdings
+    }
+}
+
+impl View {
+    /// What is held of the topic's children, by the queues that store it.
+    pub fn unconfirmed_in_children(&self, id: TopicId, now: Now) -> Vec<Holding> {
+        let mut holdings = BTreeMap::new();
+        for (key, flight) in self.state.family(id).iter().flat_map(|family| &family.flights) {
+            let group = key.split_once('\0').map_or("", |(_, group)| group);
+            let out = flight.leases.iter().filter(|it| it.is_out && it.deadline > now.time);
+            for lease in out.filter(|lease| lease.is_given_back.is_none()) {
+                let (queue, front) = (lease.home.0, (lease.home.1, lease.earlier_deliveries));
+                let new =
+                    || Holding { group: group.into(), queue, count: 0, front, is_long: false };
+                let holding = holdings.entry((group, queue)).or_insert_with(new);
+                holding.count += 1;
+                holding.front = holding.front.min(front);
+                holding.is_long |= lease.deadline - now.time > BRIEF_MAX;
+            }
+        }
+        holdings.into_values().collect()
     }
 }

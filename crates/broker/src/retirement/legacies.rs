@@ -10,7 +10,8 @@ use minicbor::{Decode, Encode};
 
 use super::Parcel;
 use crate::draft::Delay;
-use crate::state::{Change, Legacy, Listener, Shifts};
+use crate::lite::CHILDREN_MAX;
+use crate::state::{Change, Legacy, Shifts};
 use crate::topics::QUEUES_PER_TOPIC_MAX;
 use crate::{Broker, Draft, Now, Refusal, Send, TopicSettings};
 
@@ -21,6 +22,7 @@ pub struct Testament {
     #[n(0)] pub(super) settings: TopicSettings,
     #[n(1)] pub(super) starts: Vec<u64>,
     #[n(2)] pub(super) retention: Millis,
+    #[n(3)] pub(super) children: u64,
 }
 
 /// And what it says when it has sealed the topic.
@@ -35,8 +37,6 @@ pub struct Opening {
     /// Keys have moved among its queues, so only the order of its log is known to be right.
     #[n(3)] pub(super) has_fences: bool,
     #[n(4)] pub(super) shifts: Option<Shifts>,
-    /// Where each goes on.
-    #[n(5)] pub listeners: BTreeMap<Listener, u64>,
 }
 
 /// The retiring broker, the topic and the attempt.
@@ -48,7 +48,7 @@ impl Broker {
     pub fn begin_legacy(
         &mut self,
         source @ (from, topic, attempt): Source,
-        Testament { settings, starts, retention: needed }: Testament,
+        Testament { settings, starts, retention: needed, children }: Testament,
         (retention, is_log_limited): (Millis, bool),
     ) -> Result<Option<Vec<u64>>, Refusal> {
         self.check_testator(from)?;
@@ -73,6 +73,11 @@ impl Broker {
                 self.name()
             )));
         }
+        if self.state.lite.children.saturating_add(children) > CHILDREN_MAX
+            && !self.is_closing(from)
+        {
+            return Err(Refusal::ChildLimit(CHILDREN_MAX));
+        }
         // The broker itself writes to the other topics, so those need queues of their own at once.
         let queues = u32::from(!self.takes_producers(topic));
         let new =
@@ -85,8 +90,16 @@ impl Broker {
             "queues per topic",
         )?;
         let (from, base, position) = (from.into(), base as u32, self.appended());
-        let legacy =
-            Legacy { from, attempt, base, starts, position, is_open: false, is_whole: false };
+        let legacy = Legacy {
+            from,
+            attempt,
+            base,
+            starts,
+            position,
+            is_open: false,
+            is_whole: false,
+            cursor: None,
+        };
         self.log(Change::Inherited { topic: id, legacy: Some(legacy) });
         self.legacy_ends(source)
     }
@@ -141,7 +154,6 @@ impl Broker {
             self.raise_fence(id, (0, 0), opening.has_fences.then_some(legacy.position), now);
         }
         opening.shifts.into_iter().for_each(|shifts| self.inherit_shifts(id, shifts, now));
-        self.inherit_listeners((id, &legacy), opening.listeners);
         self.dismiss_sibling(topic, &legacy.from, now);
         self.log(Change::Inherited { topic: id, legacy: Some(Legacy { is_open: true, ..legacy }) });
         Ok(())
@@ -173,7 +185,7 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) fn legacy(
+    pub(crate) fn legacy(
         &self,
         (from, topic, attempt): Source,
     ) -> Result<(TopicId, Legacy), Refusal> {

@@ -49,6 +49,10 @@ impl Broker {
         queue: QueueKey,
         placement: Placement,
     ) -> u64 {
+        let is_dispatched = parcel.system_flag & Message::LIGHT != 0
+            && matches!(placement, Placement::Queued { .. });
+        let dispatch =
+            is_dispatched.then(|| self.inherited_dispatch(queue.topic, &parcel.properties));
         let message = Message {
             queue,
             placement,
@@ -57,14 +61,15 @@ impl Broker {
             born_time: parcel.born_time,
             born_host: parcel.born_host,
             flag: parcel.flag,
-            // Its light queues are gone, and were on another broker.
-            system_flag: match placement {
-                Placement::Queued { .. } => parcel.system_flag & !Message::LIGHT,
+            system_flag: match dispatch {
+                Some(None) => parcel.system_flag & !Message::LIGHT,
                 _ => parcel.system_flag,
             },
             reconsume_times: parcel.reconsume_times,
             body_crc: parcel.body_crc,
-            properties: Properties(&parcel.properties),
+            properties: Properties(
+                dispatch.iter().flatten().next().map_or(&parcel.properties, |it| it),
+            ),
             body: &parcel.body,
         };
         let position = self.batch.push(&apogee_store::Entry::Message(message));

@@ -47,6 +47,15 @@ impl Broker {
         topic.shifts.is_some() || self.resizes.shifting.is_unsure && topic.siblings.is_some()
     }
 
+    /// The store times from the topic's first shift to the end of its last.
+    pub(crate) fn shifted_span(&self, topic: &Topic) -> Option<(Millis, Millis)> {
+        if self.resizes.shifting.is_unsure && self.may_have_shifts(topic) {
+            return Some((Millis::MIN, Millis::MAX));
+        }
+        let all = &topic.shifts.as_ref()?.all;
+        Some((all.first()?.since, all.last()?.end()))
+    }
+
     /// `None` if no shift is in the group's way.
     #[inline]
     pub(crate) fn crossing(&self, group: &str, id: TopicId) -> Option<Crossing> {

@@ -8,10 +8,11 @@ use apogee_protocol::values::Value;
 use apogee_store::{Millis, Position, QueueKey, TimerKey, TopicId};
 use minicbor::{Decode, Encode};
 
-use super::lite::{Cut, Step};
+use super::lite::{Cut, Inherited, Step};
 use super::{
-    Bequest, Bookmark, Charter, Fence, Filed, GroupSettings, Json, Key, Ledger, Legacy, Listener,
-    PopMode, Progress, Recall, Repaired, Shifts, Shipment, Slot, Subscription, TopicSettings, Want,
+    Attendee, Bequest, Bookmark, Charter, Cursor, Fence, Filed, GroupSettings, Json, Key, Ledger,
+    Legacy, Listener, Places, PopMode, Progress, Recall, Repaired, Shifts, Shipment, Slot,
+    Subscription, TopicSettings, Want,
 };
 use crate::access::{Kind, User};
 use crate::siblings::Siblings;
@@ -69,11 +70,14 @@ pub(crate) enum Change {
     #[n(28)] Skipped { #[n(0)] queue: QueueKey, #[n(1)] to: u64 },
     /// No bookmark means that its member has found its place.
     #[n(32)] Listened { #[n(0)] topic: TopicId, #[n(1)] places: BTreeMap<Listener, Option<Bookmark>> },
+    #[n(33)] Attended { #[n(0)] member: Attendee, #[n(1)] places: Places },
     /// No shipment means that the last has arrived, and its transactions are the heir's.
     #[n(29)] Shipping { #[n(0)] shipment: Option<Shipment> },
     #[n(30)] Received { #[n(0)] from: String, #[n(1)] number: u64 },
     #[n(60)] ChildStep(#[n(0)] Box<Step>),
     #[n(61)] ChildrenCut { #[n(0)] family: TopicId, #[n(1)] cuts: Vec<Cut>, #[n(2)] time: Millis },
+    /// A retiring broker's children are here up to the cursor. The row is of the one that it names.
+    #[n(62)] ChildInherited { #[n(0)] family: TopicId, #[n(1)] cursor: Cursor, #[n(2)] row: Option<Inherited> },
 }
 
 #[derive(Encode, Decode)]
@@ -95,6 +99,7 @@ pub(crate) enum GroupChange {
         #[n(1)] offset: u64,
         #[n(2)] pop_time: Millis,
         #[n(3)] deadline: Millis,
+        #[n(4)] is_given_back: Option<bool>,
     },
     /// A dead letter was given back to its group. `min` is its queue's least offset.
     #[n(9)] Redriven { #[n(0)] queue: QueueKey, #[n(1)] offset: u64, #[n(2)] min: u64 },

@@ -186,10 +186,14 @@ impl Group {
                 let leases = &mut self.at(queue, placed).leases;
                 offsets.into_iter().for_each(|offset| _ = leases.remove(offset));
             }
-            GroupChange::Extended { queue, offset, pop_time, deadline } => {
+            GroupChange::Extended { queue, offset, pop_time, deadline, is_given_back } => {
                 // Level 1 has neither dates nor this field.
                 let was_extended = self.date.map(|_| true);
-                self.at(queue, placed).extend(offset, (pop_time, deadline), was_extended);
+                self.at(queue, placed).extend(
+                    offset,
+                    (pop_time, deadline),
+                    (was_extended, is_given_back),
+                );
             }
             GroupChange::Started { topic, time, is_whole } => {
                 let reading = &mut **self.readings.entry(topic).or_default();

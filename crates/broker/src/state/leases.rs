@@ -41,6 +41,9 @@ pub(crate) struct Lease {
     /// Its consumer has set another deadline since this delivery, as one does that has failed.
     #[n(7)]
     pub was_extended: Option<bool>,
+    /// And it has said that it will not acknowledge this delivery.
+    #[n(8)]
+    pub is_given_back: Option<bool>,
     /// The hash of the attempt that it went out in. A checkpoint has only a queue's last.
     #[cbor(skip)]
     pub attempt: Option<u64>,

@@ -10,7 +10,7 @@ pub use family::{Child, ChildLease};
 pub(crate) use family::{Family, Row};
 use minicbor::{Decode, Encode};
 
-use super::{GroupSettings, State};
+use super::{Cursor, GroupSettings, State};
 use crate::pages::{Page, SortedMap, SortedSet};
 
 /// Stands for the topic of the light queues that have no parent.
@@ -53,6 +53,17 @@ pub(crate) struct Step {
     #[n(7)] pub is_seek: bool,
     /// It passed over this many messages that were gone, at this time.
     #[n(8)] pub missed: Option<(u64, Millis)>,
+}
+
+/// A child that comes from a retiring broker.
+#[derive(Encode, Decode)]
+#[rustfmt::skip]
+pub(crate) struct Inherited {
+    #[n(0)] pub min: u64,
+    #[n(1)] pub end: u64,
+    /// The copies of its messages lie between these.
+    #[n(2)] pub span: (Position, Position),
+    #[n(3)] pub time: Millis,
 }
 
 /// A child, and the offset and position from which it is kept. With none, the child goes.
@@ -113,6 +124,19 @@ impl State {
             };
             let last = Child { first: position, last: position, time, topic, ..Child::default() };
             self.change_family(family, |family| family.append(name, offset, last));
+        }
+    }
+
+    pub(super) fn adopt(&mut self, id: TopicId, cursor: Cursor, row: Option<Inherited>) {
+        if let Some(Inherited { min, end, span: (first, last), time }) = row {
+            let (name, child) = (&cursor.0, Child { first, last, time, ..Child::default() });
+            self.change_family(id, |family| match min < end {
+                true => [min, end - 1].into_iter().for_each(|at| family.append(name, at, child)),
+                false => family.pad(name, end),
+            });
+        }
+        if let Some(legacy) = self.topics.get_mut(&id).and_then(|topic| topic.legacy.as_mut()) {
+            legacy.cursor = Some(cursor);
         }
     }
 

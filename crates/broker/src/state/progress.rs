@@ -126,6 +126,7 @@ impl Progress {
                 rank: ranks.next().or(earlier.and_then(|it| it.rank)),
                 stand_in: stand_in.or(earlier.and_then(|it| it.stand_in)),
                 was_extended: None,
+                is_given_back: None,
                 attempt,
             };
             self.leases.insert(offset, lease);
@@ -136,7 +137,7 @@ impl Progress {
         &mut self,
         offset: u64,
         (pop_time, deadline): (Millis, Millis),
-        was_extended: Option<bool>,
+        (was_extended, is_given_back): (Option<bool>, Option<bool>),
     ) {
         if let Some(lease) = self.leases.remove(offset) {
             let first_pop_time = lease.first_pop_time.min(Some(pop_time));
@@ -144,7 +145,15 @@ impl Progress {
             let attempt = None;
             self.leases.insert(
                 offset,
-                Lease { pop_time, deadline, first_pop_time, was_extended, attempt, ..lease },
+                Lease {
+                    pop_time,
+                    deadline,
+                    first_pop_time,
+                    was_extended,
+                    is_given_back,
+                    attempt,
+                    ..lease
+                },
             );
         }
         self.attempt_id = None;

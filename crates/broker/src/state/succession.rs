@@ -56,6 +56,9 @@ pub(crate) struct Legacy {
     /// The topic's timers and transactions have come too.
     #[cbor(n(6), default)]
     pub is_whole: bool,
+    /// How far the children have come.
+    #[n(7)]
+    pub cursor: Option<Cursor>,
 }
 
 /// A member of a broadcasting group, in one queue.
@@ -67,8 +70,19 @@ pub struct Listener {
     #[n(2)] pub client: String,
 }
 
-/// Where a listener goes on, and where its queue ended when that was noted.
-pub(crate) type Bookmark = (u64, u64);
+/// Where a listener goes on.
+#[derive(Clone, Debug, Encode, Decode)]
+#[rustfmt::skip]
+pub struct Bookmark {
+    #[n(0)] pub(crate) place: u64,
+    /// Of its queue, when this was noted.
+    #[n(1)] pub(crate) end: u64,
+    /// The broker and queue under which the listener has saved its own offset, until it is asked.
+    #[n(2)] pub(crate) origin: Option<(String, u32)>,
+}
+
+/// A child, whether it came whole, and otherwise a group and the rank of its last message there.
+pub(crate) type Cursor = (String, bool, String, u64);
 
 impl Legacy {
     pub fn queues(&self) -> Range<u32> {
@@ -81,6 +95,13 @@ impl Legacy {
 }
 
 impl State {
+    /// Whether the queue is being copied from a broker that still serves it.
+    #[inline]
+    pub(crate) fn is_hidden(&self, QueueKey { topic, queue }: QueueKey) -> bool {
+        let legacy = || self.topics.get(&topic)?.legacy.as_ref();
+        self.cluster.is_some() && legacy().is_some_and(|legacy| legacy.hides(queue))
+    }
+
     pub(super) fn set_legacy(&mut self, id: TopicId, legacy: Option<Legacy>) {
         let Some(topic) = self.topics.get_mut(&id) else { return };
         let goes_on = |old: &Legacy| legacy.as_ref().is_some_and(|new| new.base == old.base);

@@ -154,7 +154,7 @@ impl Topic {
     /// Fences and bookmarks go with their messages.
     pub fn drop_expired(&mut self) {
         if let Some(all) = &mut self.listeners {
-            all.retain(|it, (_, end)| {
+            all.retain(|it, Bookmark { end, .. }| {
                 self.queues.get(it.queue as usize).is_some_and(|it| it.min <= *end)
             });
             self.listeners.take_if(|all| all.is_empty());

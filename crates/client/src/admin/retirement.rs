@@ -48,7 +48,7 @@ pub enum RetirementStage {
     Serving,
     /// The broker serves as usual, and copies what is unfinished to the others.
     Copying,
-    /// It takes no sends, and hands its queues over. This cannot be cancelled.
+    /// It hands out nothing new, and hands its queues over. This cannot be cancelled.
     Closing,
     /// It holds nothing that anybody needs, and can be stopped.
     Retired,

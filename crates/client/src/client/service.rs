@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use apogee_protocol::body::{ConsumerStatus, OffsetTable};
+use apogee_protocol::body::{ConsumerStatus, FormerQueue, OffsetTable};
 use apogee_protocol::code::{request, response};
 use apogee_protocol::header::{
     CheckTransactionRequest, ConsumeDirectlyRequest, ConsumerStatusRequest, DisplacedRequest,
@@ -64,9 +64,14 @@ impl BrokerRequests {
             }
             request::CONSUMER_STATUS => {
                 let header: ConsumerStatusRequest = request.header()?;
-                let table = self.group(header.group)?.offset_table(&namespace.strip(header.topic));
-                let status = ConsumerStatus { message_queue_table: table, ..Default::default() };
-                response = response.with_json(&status);
+                let (group, topic) = (self.group(header.group)?, namespace.strip(header.topic));
+                // The heir of a retired broker lists that one's queues.
+                let former: Vec<FormerQueue> = request.json().unwrap_or_default();
+                return Ok(Reply::Later(Box::pin(async move {
+                    let message_queue_table = group.offset_table(&topic, former).await;
+                    response
+                        .with_json(&ConsumerStatus { message_queue_table, ..Default::default() })
+                })));
             }
             request::RUNNING_INFO => {
                 let group = self.group(request.header::<RunningInfoRequest>()?.group)?;

@@ -38,6 +38,8 @@ pub(super) struct State {
     pub window: Window,
     pub is_closed: bool,
     pub is_paused: bool,
+    /// No offset was saved for the queue when the lane began.
+    pub is_new: bool,
     /// Set while the next pull waits for room.
     pub awaited_room: Option<Limits>,
     pub runners: usize,
@@ -132,6 +134,7 @@ impl Lane {
                 offset
             }
             None => {
+                self.state.lock().is_new = true;
                 let position = group.first_position(&self.queue);
                 let offset = group.client().offset_at(&self.queue, position).await?;
                 // At once, or the queue's next owner could choose a later start.

@@ -32,6 +32,13 @@ pub(super) struct Lease {
     pub expires: Instant,
 }
 
+/// Why a message is hidden anew. A retiring broker waits for those that are kept.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hiding {
+    Kept,
+    GivenBack,
+}
+
 /// Lets an ordered pop whose answer was lost be repeated, where another would wait for its leases.
 pub(super) fn new_attempt_id() -> String {
     unique_key::generate(clock::now_millis()).as_str().to_owned()
@@ -242,9 +249,15 @@ impl Lease {
     }
 
     /// Makes the message return after this long, counted from now.
-    pub async fn hide_for(&mut self, group: &Group, duration: Duration) -> Result<(), Error> {
+    pub async fn hide_for(
+        &mut self,
+        group: &Group,
+        duration: Duration,
+        hiding: Hiding,
+    ) -> Result<(), Error> {
         let (asked, millis) = (Instant::now(), clock::millis_rounded_up(duration));
-        let response = self.call(group, request::CHANGE_INVISIBLE_TIME, Some(millis)).await?;
+        let response =
+            self.call(group, request::CHANGE_INVISIBLE_TIME, Some((millis, hiding))).await?;
         let header: ChangeInvisibleTimeResponse =
             response.header().map_err(|error| Error::of_write(error.into()))?;
         let receipt = &mut self.receipt;
@@ -260,7 +273,7 @@ impl Lease {
         &self,
         group: &Group,
         code: i32,
-        invisible_millis: Option<i64>,
+        change: Option<(i64, Hiding)>,
     ) -> Result<Command, Error> {
         let (client, queue, name) = (group.client(), self.message.queue(), &group.wire_name);
         let topic = client.namespace.wrap(queue.topic());
@@ -275,8 +288,9 @@ impl Lease {
             queue_id: self.receipt.queue_id,
             offset: self.receipt.offset.cast_signed(),
             receipt: &self.receipt.to_string(),
-            invisible_millis,
+            invisible_millis: change.map(|(millis, _)| millis),
             is_suspended: None,
+            is_given_back: change.map(|(_, hiding)| hiding == Hiding::GivenBack),
         };
         let child = ChildOf { child: self.message.child().filter(|_| group.settings.is_lite) };
         client.write(queue, Command::new(code).with_header(&header).with_header(&child)).await

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Group;
 use super::handler::Observation;
-use super::lease::Lease;
+use super::lease::{Hiding, Lease};
 use super::send_back::Destination;
 use super::statistics::Meter;
 use crate::error::check_duration;
@@ -55,7 +55,7 @@ impl Leased {
     /// Gives the message back, to be delivered again after a delay of a millisecond to a day.
     pub async fn retry_after(mut self, delay: Duration) -> Result<(), Error> {
         self.end(Outcome::Failed)?;
-        self.extend(delay).await
+        self.hide(delay, Hiding::GivenBack).await
     }
 
     /// Moves the message to the topic `%DLQ%group`.
@@ -67,9 +67,13 @@ impl Leased {
 
     /// Makes the lease run out this long from now, at most a day.
     pub async fn extend(&mut self, duration: Duration) -> Result<(), Error> {
+        self.hide(duration, Hiding::Kept).await
+    }
+
+    async fn hide(&mut self, duration: Duration, hiding: Hiding) -> Result<(), Error> {
         self.group.client().check_open()?;
         check_duration("the duration", duration)?;
-        self.lease.hide_for(&self.group, duration).await
+        self.lease.hide_for(&self.group, duration, hiding).await
     }
 
     fn end(&self, outcome: Outcome) -> Result<(), Error> {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::handler::{Handler, HandlerError};
 use super::lane::{Lane, RETRY_INTERVAL};
-use super::lease::{Lease, POP_MESSAGES_MAX, new_attempt_id};
+use super::lease::{Hiding, Lease, POP_MESSAGES_MAX, new_attempt_id};
 use super::send_back::Destination;
 use super::{Group, fetch};
 use crate::{Error, Received};
@@ -107,7 +107,9 @@ fn divide(leases: Vec<Lease>, orderly: bool, batch_size: usize) -> Vec<Vec<Lease
 
 /// A lease whose change fails just runs out.
 async fn hide_all(group: &Group, leases: &mut [Lease], duration: Duration) {
-    for result in join_all(leases.iter_mut().map(|lease| lease.hide_for(group, duration))).await {
+    for result in
+        join_all(leases.iter_mut().map(|lease| lease.hide_for(group, duration, Hiding::Kept))).await
+    {
         if let Err(error) = result {
             tracing::warn!(group = group.name, %error, "a lease was not changed");
         }
@@ -181,7 +183,7 @@ impl Job {
             } else {
                 let step = (lease.message.retries as usize).min(RETRY_DELAYS.len() - 1);
                 let delay = settings.retry_pause.unwrap_or(Duration::from_secs(RETRY_DELAYS[step]));
-                lease.hide_for(group, delay).await?;
+                lease.hide_for(group, delay, Hiding::GivenBack).await?;
             }
         }
         Ok(())

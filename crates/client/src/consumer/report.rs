@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use apogee_protocol::body::{self, ConsumeFrom, ConsumerData, MessageModel};
+use apogee_protocol::body::{self, ConsumeFrom, ConsumerData, FormerQueue, MessageModel};
 use apogee_protocol::json::QueueTable;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -12,9 +12,13 @@ use tokio::time::Instant;
 
 use super::lane::Lane;
 use super::statistics::Meter;
+use super::store::Offsets;
 use super::{Group, lock};
 use crate::hook::Outcome;
-use crate::{Position, Received, clock};
+use crate::{Position, Queue, Received, clock};
+
+/// As many as a topic can have on one broker.
+const FORMER_QUEUES_MAX: usize = 4096;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -64,10 +68,27 @@ impl Group {
             .collect()
     }
 
-    pub fn offset_table(&self, topic: &str) -> QueueTable<i64> {
-        self.queue_table(|lane| {
+    /// Of the queues that it reads, and of those `former` ones that its own store knows.
+    pub async fn offset_table(&self, topic: &str, former: Vec<FormerQueue>) -> QueueTable<i64> {
+        let mut table = self.queue_table(|lane| {
             lane.status().offset.filter(|_| lane.queue.topic() == topic).map(u64::cast_signed)
-        })
+        });
+        let own = |named: &body::MessageQueue| Queue::from_wire(named, &self.client().namespace);
+        let is_new = |named| self.lane(&own(&named)).is_ok_and(|lane| lane.state.lock().is_new);
+        for FormerQueue { former: named, unless_saved } in
+            former.into_iter().take(FORMER_QUEUES_MAX)
+        {
+            let queue = own(&named);
+            if matches!(self.offsets, Offsets::Local(_))
+                && queue.topic() == topic
+                && unless_saved.is_none_or(is_new)
+                && !table.0.contains_key(&named)
+                && let Ok(Some(offset)) = self.offsets.load(self, &queue).await
+            {
+                table.0.insert(named, offset.cast_signed());
+            }
+        }
+        table
     }
 
     pub fn running_info(&self) -> RunningInfo {

@@ -1,5 +1,6 @@
 //! Several brokers as one cluster. `interop/cluster/brokers` adds replicas, kills and stock clients.
 
+mod children;
 mod declaring;
 mod fixture;
 mod inheriting;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use apogee_broker::Pop;
+use apogee_broker::{Hiding, Pop};
 use apogee_protocol::Command;
 use apogee_protocol::code::request;
 use apogee_protocol::header::*;
@@ -71,27 +71,26 @@ impl Broker {
     }
 
     pub async fn acknowledge(&self, lease: Lease<'_>) -> Result<()> {
-        self.0.call(lease_request(request::ACK, lease, None, false)).await.map(drop)
+        self.0.call(lease_request(request::ACK, lease, None)).await.map(drop)
     }
 
     /// Hides the message for a new time from now. Returns the pop time of its new receipt.
-    /// If it `is_unseen`, its delivery does not count.
-    pub async fn hide(&self, lease: Lease<'_>, invisible_for: i64, is_unseen: bool) -> Result<i64> {
+    pub async fn hide(&self, lease: Lease<'_>, invisible_for: i64, hiding: Hiding) -> Result<i64> {
         let request =
-            lease_request(request::CHANGE_INVISIBLE_TIME, lease, Some(invisible_for), is_unseen);
+            lease_request(request::CHANGE_INVISIBLE_TIME, lease, Some((invisible_for, hiding)));
         Ok(self.0.call(request).await?.header::<ChangeInvisibleTimeResponse>()?.pop_time)
     }
 
     /// The same behind the consumer's back. A broker keeps the pop time of an ordered lease, so
     /// passing as one leaves the consumer's handle valid.
-    pub async fn renew(&self, lease: Lease<'_>, invisible_for: i64, is_unseen: bool) -> Result<()> {
+    pub async fn renew(&self, lease: Lease<'_>, invisible_for: i64, hiding: Hiding) -> Result<()> {
         let handle = Handle { ordered: true, ..lease.handle };
-        self.hide(Lease { handle, ..lease }, invisible_for, is_unseen).await.map(drop)
+        self.hide(Lease { handle, ..lease }, invisible_for, hiding).await.map(drop)
     }
 
     /// Moves the message to the group's dead letter queue.
     pub async fn dead_letter(&self, lease: Lease<'_>) -> Result<()> {
-        self.0.call(lease_request(request::ABANDON, lease, None, false)).await.map(drop)
+        self.0.call(lease_request(request::ABANDON, lease, None)).await.map(drop)
     }
 }
 
@@ -111,12 +110,7 @@ fn pop_request(Wish { pop, expression, .. }: &Wish) -> PopRequest<'_> {
     }
 }
 
-fn lease_request(
-    code: i32,
-    lease: Lease,
-    invisible_millis: Option<i64>,
-    is_unseen: bool,
-) -> Command {
+fn lease_request(code: i32, lease: Lease, change: Option<(i64, Hiding)>) -> Command {
     let Handle { queue: queue_id, offset, pop_time, ordered, .. } = lease.handle;
     let receipt = Receipt {
         start_offset: offset,
@@ -135,8 +129,9 @@ fn lease_request(
             queue_id,
             offset: offset as i64,
             receipt: &receipt.to_string(),
-            invisible_millis,
-            is_suspended: is_unseen.then_some(true),
+            invisible_millis: change.map(|(millis, _)| millis),
+            is_suspended: change.is_some_and(|(_, it)| it == Hiding::Unseen).then_some(true),
+            is_given_back: change.map(|(_, it)| it != Hiding::Kept),
         },
     )
 }

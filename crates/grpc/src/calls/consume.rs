@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use apogee_broker::Backoff;
+use apogee_broker::{Backoff, Hiding};
 use futures_util::future::join_all;
 
 use super::{done, group_name, topic_name};
@@ -48,7 +48,13 @@ pub async fn change_invisible_time(
         let names = (group_name(&request.group)?, topic_name(&request.topic)?);
         let invisible_for = check_invisible_time(request.invisible_time.millis(), 0)?;
         let (broker, lease) = take_over(call, client, names, &request.receipt_handle).await?;
-        let pop_time = broker.hide(lease, invisible_for, request.suspend()).await?;
+        let hiding = match lease.handle.expiry {
+            _ if request.suspend() => Hiding::Unseen,
+            // The door renews a push consumer's leases, so such a one calls only after a failure.
+            None => Hiding::GivenBack,
+            Some(_) => Hiding::Kept,
+        };
+        let pop_time = broker.hide(lease, invisible_for, hiding).await?;
         let expiry = Some(call.node().now().time + invisible_for);
         Ok(Handle { pop_time, expiry, ..lease.handle }.to_string())
     };

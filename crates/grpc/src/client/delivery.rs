@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use apogee_broker::Hiding;
 use apogee_protocol::{Record, lite, property};
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -101,8 +102,12 @@ impl Drop for Delivery {
         {
             let (client, wish) = (self.client.clone(), self.wish.clone());
             runtime.spawn(async move {
-                join_all(handles.iter().map(|handle| client.reschedule(handle, &wish, 0, true)))
-                    .await;
+                join_all(
+                    handles
+                        .iter()
+                        .map(|handle| client.reschedule(handle, &wish, 0, Hiding::Unseen)),
+                )
+                .await;
             });
         }
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use apogee_broker::Hiding;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
@@ -59,7 +60,10 @@ impl Client {
             now - renewal.received < HELD_MAX
         });
         let renewals = due.iter().map(|(handle, wish)| async move {
-            match self.reschedule(handle, wish, RENEWED_FOR, false).await.map_err(Failure::of_lease)
+            match self
+                .reschedule(handle, wish, RENEWED_FOR, Hiding::Kept)
+                .await
+                .map_err(Failure::of_lease)
             {
                 Ok(()) => {
                     _ = self.renewals.lock().get_mut(handle).map(|renewal| renewal.renewed = now)
@@ -76,11 +80,9 @@ impl Client {
     /// A lease that cannot be released runs out by itself.
     pub(super) async fn release_all(&self) {
         let held = std::mem::take(&mut *self.renewals.lock());
-        join_all(
-            held.iter().map(|(handle, renewal)| {
-                self.reschedule(handle, &renewal.wish, RELEASED_FOR, false)
-            }),
-        )
+        join_all(held.iter().map(|(handle, renewal)| {
+            self.reschedule(handle, &renewal.wish, RELEASED_FOR, Hiding::Kept)
+        }))
         .await;
     }
 
@@ -89,7 +91,7 @@ impl Client {
         handle: &str,
         wish: &Wish,
         invisible_for: i64,
-        is_unseen: bool,
+        hiding: Hiding,
     ) -> Result<()> {
         let lease = Lease {
             group: &wish.pop.group,
@@ -98,7 +100,7 @@ impl Client {
         };
         self.broker(lease.topic, lease.handle.broker)
             .await?
-            .renew(lease, invisible_for, is_unseen)
+            .renew(lease, invisible_for, hiding)
             .await
     }
 }

@@ -84,6 +84,9 @@ impl Node {
             Question::Oldest { topic, group, known } => {
                 encode_cbor(&self.tell_oldest((&topic, group.as_deref()), known).await?)
             }
+            Question::Fronts { topic, group, children } => {
+                encode_cbor(&self.tell_fronts((&topic, &group), children).await?)
+            }
             Question::Trail { from, records } => {
                 encode_cbor(&self.decide(|it, now| it.inherit_trail(&from, records.0, now))?.await?)
             }
@@ -93,13 +96,16 @@ impl Node {
     async fn inherit(
         &self,
         source: apogee_broker::retirement::Source<'_>,
-        step: Step,
+        mut step: Step,
         version: u64,
     ) -> Result<Option<Vec<u64>>, Error> {
         let (retention, opens) = (self.retention_millis(), matches!(step, Step::Open(_)));
+        if let Step::Children(pieces) = &mut step {
+            self.adopt(source, std::mem::take(pieces)).await?;
+        }
         let ends = self.decide(|broker, now| {
-            // Messages go only into queues that were made in step, so a long copy outlasts other changes.
-            if !matches!(step, Step::Messages(_)) {
+            // The rest goes only into queues that were made in step, so a long copy outlasts other changes.
+            if matches!(step, Step::Begin(_) | Step::Groups(_) | Step::Open(_)) {
                 broker.check_in_step(version)?;
             }
             match step {
@@ -112,6 +118,12 @@ impl Node {
                     groups.into_iter().try_for_each(|group| broker.inherit_group(source, group))?;
                     broker.inherit_messages(source, &[])
                 }
+                Step::Listeners(bookmarks) => {
+                    broker.inherit_listeners(source, bookmarks)?;
+                    broker.inherit_messages(source, &[])
+                }
+                Step::Namesakes(children) => broker.namesakes(source, &children).map(Some),
+                Step::Children(_) => broker.inherit_messages(source, &[]),
                 Step::Open(opening) => broker.open_legacy(source, opening, now).map(|()| None),
             }
         });

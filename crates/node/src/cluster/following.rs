@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::gate::{ELECTED, STARTING, UNSURE};
 use super::wire::{Follow, News, Question};
-use super::{Notes, retiring, shifting};
+use super::{Notes, listening, retiring, shifting};
 use crate::trail::by_broker;
 use crate::{Error, Node, acting};
 
@@ -28,7 +28,14 @@ pub async fn lead(node: Arc<Node>) {
         *node.cluster.notes.lock() = Notes::default();
         node.cluster.followers.send_modify(|followers| followers.clear());
         node.cluster.look.notify_one();
-        let all = async { tokio::join!(attend(&node), retiring::run(&node), shifting::run(&node)) };
+        let all = async {
+            tokio::join!(
+                attend(&node),
+                retiring::run(&node),
+                shifting::run(&node),
+                listening::run(&node)
+            )
+        };
         node.stopping.run_until_cancelled(acting(by_broker(), all)).await;
     } else {
         node.core.lock().broker.trust_shifts();

@@ -4,7 +4,7 @@
 mod consumers;
 mod copying;
 mod heirs;
-mod listeners;
+mod orphans;
 mod shipping;
 mod trail;
 
@@ -118,7 +118,7 @@ impl Retiring<'_> {
             if self.last_round.replace(took).is_none_or(|last| took < last) && took > SHORT_ROUND {
                 return Ok(None);
             }
-            if let Some(hindrance) = self.probe.hindrance(node, &topics) {
+            if let Some(hindrance) = self.probe.hindrance(node, &topics).await? {
                 return Ok(Some(hindrance));
             }
         }
@@ -144,12 +144,9 @@ impl Retiring<'_> {
         heirs::appoint(node, topic).await?;
         let is_copying =
             node.inspect(|it| it.bequest(id).is_some_and(|it| it.stage == Stage::Copying));
-        let hindrance = match self.closed.filter(|_| may_seal && is_copying) {
-            Some(closed) => {
-                let is_informed = Instant::now() >= self.informed_from;
-                consumers::hindrance(node, topic, is_informed, closed.elapsed()).await
-            }
-            None => None,
+        let hindrance = match may_seal && is_copying {
+            true => consumers::hindrance(node, topic, Instant::now() >= self.informed_from).await?,
+            false => None,
         };
         let reviewed = node.decide(|broker, _| {
             broker.review_bequest(id, may_seal && hindrance.is_none());

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use apogee_broker::shifts::{CLOCK_LEAD_MAX, Notice};
 use apogee_broker::{Broker, Now, Refusal, TopicSettings};
+use apogee_protocol::body::permission::WRITE;
 use apogee_protocol::decree::Decree;
 use apogee_protocol::name;
 use apogee_store::{Millis, TopicId};
@@ -41,8 +42,12 @@ impl Warning {
         let readable = broker.topic_settings(topic).map_or(0, |known| known.read_queues);
         broker.put_topic(topic, settings, now)?;
         broker.await_listeners(topic, readable, &self.audience);
-        self.notice.iter().for_each(|(notice, untold)| broker.shift(notice, untold, now));
+        self.shift(broker, now);
         Ok(())
+    }
+
+    pub(crate) fn shift(&self, broker: &mut Broker, now: Now) {
+        self.notice.iter().for_each(|(notice, untold)| broker.shift(notice, untold, now));
     }
 }
 
@@ -167,6 +172,38 @@ impl Node {
             true => Warning::default(),
             false => self.warn_of_change(topic, Some(queues)).await,
         }
+    }
+
+    /// The same for all lite topics, if this permission of the broker opens or closes it to sends.
+    pub(crate) async fn warn_of_permission(&self, permission: u32) -> Result<Vec<Warning>, Error> {
+        let mut warnings = Vec::new();
+        if (self.permission() ^ permission) & WRITE != 0 && !self.fellows().is_empty() {
+            let topics = self
+                .study(|view, _| Vec::from_iter(view.lite_topics().into_iter().map(String::from)));
+            for topic in topics.await? {
+                warnings.push(self.warn_of_change(&topic, Some(0)).await);
+            }
+        }
+        Ok(warnings)
+    }
+
+    /// The same for children that go to an heir. Their next messages may go to any other broker, which
+    /// has to hear of it now, since this one will be gone.
+    pub(super) async fn warn_of_departure(&self, topic: &str) -> Result<(), Error> {
+        let route =
+            self.registrar.route(topic).await.ok_or_else(|| Error::NoRoute(topic.into()))?;
+        let mut others = self.inspect(|broker| broker.fellow_holders(topic));
+        others.extend(route.queue_datas.into_iter().map(|it| it.broker_name));
+        others.remove(self.name());
+        if others.len() > 1
+            && let Some((_, untold)) = self.warn_of_change(topic, None).await.notice
+            && let Some(broker) = untold.first()
+        {
+            return Err(Error::Peer(format!(
+                "broker {broker} to hear that children of {topic} move"
+            )));
+        }
+        Ok(())
     }
 
     /// The same for a decree. One that `is_prompt` creates a topic on all of its brokers at once.

@@ -16,22 +16,7 @@ pub type Audience = BTreeSet<(String, String)>;
 impl Node {
     /// Those that have read the topic on this broker, or were awaited here.
     pub(super) fn audience_here(&self, topic: &str) -> Audience {
-        let (groups, awaited) = self
-            .inspect(|broker| {
-                let id = broker.topic_id(topic).ok()?;
-                Some((broker.broadcasting_groups(id), broker.awaited_listeners(id)))
-            })
-            .unwrap_or_default();
-        let mut audience = Audience::from_iter(awaited.into_keys().map(|it| (it.group, it.client)));
-        for group in groups {
-            let queues = self.queue_ranges(topic).unwrap_or_default();
-            let mut known = self.clients.lock().listeners.of(&group);
-            known.retain(|(_, it)| {
-                queues.iter().any(|range| it.last_pull(&group, range.queue).is_some())
-            });
-            audience.extend(known.into_iter().map(|(client, _)| (group.clone(), client)));
-        }
-        audience
+        self.inspect(|it| it.topic_id(topic).map(|id| it.audience(id))).unwrap_or_default()
     }
 
     /// A member reads all of a topic's brokers, so one that does not answer hides nobody.

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use apogee_broker::access::User;
+use apogee_broker::lite::{Orphan, Remnant};
 use apogee_broker::retirement::{Heritage, Opening, Parcel, Shipped, Testament};
 use apogee_broker::shifts::Notice;
-use apogee_broker::{Actor, Item, ItemName, Json};
+use apogee_broker::{Actor, Bookmark, Item, ItemName, Json, Listener};
 use apogee_protocol::audit::Record;
 use apogee_protocol::roll::{Founding, Part, Roll};
 use apogee_store::Millis;
@@ -38,6 +39,8 @@ pub enum Question {
     #[n(13)] Shipped { #[n(0)] from: String, #[n(1)] topics: Vec<String> },
     /// Answered with the members of broadcasting groups that read it.
     #[n(14)] Audience { #[n(0)] topic: String },
+    /// Answered with the store time of the group's next message in each child.
+    #[n(15)] Fronts { #[n(0)] topic: String, #[n(1)] group: String, #[n(2)] children: Vec<String> },
     /// A part of a retiring broker's audit trail. Answered with the number of the next record.
     #[n(20)] Trail { #[n(0)] from: String, #[n(1)] records: Json<Vec<(u64, Record)>> },
 }
@@ -50,6 +53,17 @@ pub enum Step {
     #[n(1)] Messages(#[n(0)] Vec<(u64, Parcel)>),
     #[n(2)] Groups(#[n(0)] Vec<Heritage>),
     #[n(3)] Open(#[n(0)] Opening),
+    #[n(4)] Listeners(#[n(0)] Vec<(Listener, Bookmark)>),
+    /// This one is answered with the indexes of the children that the heir has too.
+    #[n(5)] Namesakes(#[n(0)] Vec<String>),
+    #[n(6)] Children(#[n(0)] Vec<Piece>),
+}
+
+#[derive(Encode, Decode)]
+#[rustfmt::skip]
+pub enum Piece {
+    #[n(0)] Child(#[n(0)] Orphan),
+    #[n(1)] Remnant(#[n(0)] Remnant),
 }
 
 #[derive(Encode, Decode)]

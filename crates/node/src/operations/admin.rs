@@ -81,8 +81,13 @@ impl Node {
 
     /// By the time it returns, the name servers that are up have the new routes.
     pub async fn set_permission(&self, permission: u32) -> Result<(), Error> {
-        self.administer(|broker, _| broker.set_permission(permission))?.await?;
-
+        let warnings = self.warn_of_permission(permission).await?;
+        let set = self.administer(|broker, now| {
+            broker.set_permission(permission)?;
+            warnings.iter().for_each(|warning| warning.shift(broker, now));
+            Ok(())
+        });
+        set?.await?;
         self.registrar.settled().await;
         Ok(())
     }

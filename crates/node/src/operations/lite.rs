@@ -1,6 +1,7 @@
 //! Light queues, and the children of lite topics.
 
 mod expiry;
+mod order;
 mod pop;
 mod pull;
 mod reading;
@@ -12,6 +13,7 @@ use apogee_broker::{Broker, Refusal};
 use apogee_protocol::lite::{self, Action, Name, Start, Subscription};
 pub(crate) use expiry::expire_children;
 pub use pop::ChildrenPopped;
+pub(crate) use reading::Reader as ChildReader;
 
 use crate::{Caller, Error, Node};
 
@@ -84,7 +86,7 @@ impl Node {
     }
 
     /// A light queue whose messages can all be read.
-    async fn committed_child(&self, queue: &str) -> Result<(Address, Child), Error> {
+    pub(crate) async fn committed_child(&self, queue: &str) -> Result<(Address, Child), Error> {
         let found = self.with_core(|core, _| {
             let address = core.broker.address(queue)?;
             let child = core.broker.child(&address);

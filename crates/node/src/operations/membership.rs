@@ -27,7 +27,6 @@ pub struct Clients {
     pub complaints: crate::access::LogLimit,
     pub producers: Members<Arc<Caller>>,
     pub consumers: Members<Arc<Caller>>,
-    pub listeners: crate::habits::Listeners,
     pub(super) requesters: super::replies::Requesters,
     /// The open connections that have asked for a lock.
     lockers: FxHashSet<SessionId>,
@@ -268,7 +267,7 @@ impl Node {
     ) -> Result<bool, Error> {
         let (group, interests) = (&consumer.group_name, Arc::new(Interests::new(consumer)));
         self.with_core(|core, now| {
-            let Clients { consumers, listeners, .. } = &mut *self.clients.lock();
+            let consumers = &mut self.clients.lock().consumers;
             let broadcast = consumer.message_model == MessageModel::Broadcasting;
             let others = || consumers.of(group).filter(|(session, _)| *session != caller.session);
             let topics_changed = core.broker.subscribe(&Subscribe {
@@ -281,9 +280,6 @@ impl Node {
             core.broker.note_interests(group, &interests, now)?;
             let member = self.member(caller, client_id, interests);
             let has_changed = consumers.join(group, caller.session, member)?;
-            if broadcast {
-                listeners.note(group, client_id, &caller.habits);
-            }
             Ok(consumers.show_life(group, caller.session) || has_changed || topics_changed)
         })
     }

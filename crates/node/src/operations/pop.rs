@@ -1,9 +1,10 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
-use apogee_broker::{Fronts, Pop, PopPlan, Popper, Quota, Refusal, Setback, Settle};
+use apogee_broker::{Fronts, Hiding, Pop, PopPlan, Popper, Quota, Refusal, Setback, Settle};
 use apogee_filter::Filter;
-use apogee_protocol::OffsetId;
+use apogee_protocol::body::ConsumeType;
+use apogee_protocol::{Language, OffsetId};
 use apogee_store::{Millis, Store};
 use tokio::time::Instant;
 
@@ -136,17 +137,29 @@ impl Node {
         })
     }
 
-    /// Resolves to the pop time and the invisible time of the new receipt. If the message
-    /// `is_unseen`, its delivery does not count.
+    /// Resolves to the pop time and the invisible time of the new receipt.
     pub fn change_invisible_time(
         &self,
         settle: Settle,
         offset: u64,
         invisible_for: Millis,
-        is_unseen: bool,
+        hiding: Hiding,
     ) -> Result<Durable<(Millis, Millis)>, Error> {
-        let change = (invisible_for, is_unseen);
+        let change = (invisible_for, hiding);
         self.decide(|broker, now| broker.change_invisible_time(settle, offset, change, now))
+    }
+
+    /// For a consumer that does not say why it hides a message. Java's push consumer does so only after
+    /// a failure, and any other may be a proxy.
+    pub fn implied_hiding(&self, caller: &Caller, group: &str) -> Hiding {
+        let is_pushed = self
+            .interests(group, caller)
+            .is_some_and(|it| it.style.consume_type == ConsumeType::Push);
+        if is_pushed && caller.language == Language::JAVA {
+            Hiding::GivenBack
+        } else {
+            Hiding::Kept
+        }
     }
 
     /// Makes a dead letter of a leased message. Doing so twice makes one, and is no error.

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use apogee_broker::figures::Tally;
 use apogee_broker::{
-    Attempt, Consumer, Directions, Fronts, Hold, PullPlan, PullStatus, Puller, Quota, Selection,
+    Attempt, Consumer, Directions, Fronts, Hold, PullPlan, PullStatus, Quota, Selection,
 };
 use apogee_protocol::Language;
 use apogee_protocol::body::MessageModel;
@@ -20,8 +20,6 @@ use crate::{Caller, Error, Node};
 
 /// A pull that waits for other consumers looks again this often, since their leaving wakes nobody.
 const PATIENCE: Duration = Duration::from_millis(500);
-/// In milliseconds. Stock clients send a heartbeat every 30 s.
-const HEARTBEAT_WAIT: i64 = 35_000;
 /// A pull that is held briefly waits this part of the time since its consumer last got messages.
 const BRIEF_PART: i64 = 8;
 const BRIEF: Range<Duration> = Duration::from_millis(1)..Duration::from_millis(200);
@@ -77,14 +75,8 @@ impl Node {
                 rate = core.broker.quota(caller.user(), Quota::ReadRate);
                 let queue = directions.plan.range.queue;
                 let last = caller.habits.note_pull(group, queue, offset.max(0) as u64, now);
-                if may_broadcast && core.broker.awaits_listeners(group, queue) {
-                    let clients = self.clients.lock();
-                    let puller = match clients.consumers.get(group, caller.session) {
-                        Some(member) => Puller::Member(&member.client_id),
-                        None if now.uptime - last.since < HEARTBEAT_WAIT => Puller::Newcomer,
-                        None => Puller::Stranger,
-                    };
-                    core.broker.usher((group, puller), last.offset, &mut directions)?;
+                if may_broadcast {
+                    self.usher(&mut core.broker, &who, last, &mut directions)?;
                 }
                 let Directions { plan, hold, .. } = &directions;
                 if directions.has_released {

@@ -1,6 +1,6 @@
 //! Pulls, offsets, locks, retries and pops.
 
-use apogee_broker::{GroupSettings, Pop, PullStatus, Refusal, SendBack};
+use apogee_broker::{GroupSettings, Hiding, Pop, PullStatus, Refusal, SendBack};
 use apogee_node::{Clock, Config, Error, ResetTo};
 use apogee_protocol::OffsetId;
 use apogee_protocol::body::MessageQueue;
@@ -127,7 +127,12 @@ async fn a_changed_invisible_time_needs_the_current_receipt() {
     let (pop_time, messages) = rig.pop(&pop, 0).await.unwrap();
     pass(10).await;
     let change = |pop_time| {
-        rig.node.change_invisible_time(settle(&pop, pop_time, &messages[0]), 0, 9 * SECOND, false)
+        rig.node.change_invisible_time(
+            settle(&pop, pop_time, &messages[0]),
+            0,
+            9 * SECOND,
+            Hiding::Kept,
+        )
     };
     assert_eq!(change(pop_time).unwrap().await.unwrap(), (pop_time + 10, 9 * SECOND));
     assert!(matches!(change(pop_time), Err(Error::Refused(Refusal::StaleReceipt))));

@@ -1,6 +1,8 @@
 use std::collections::BTreeMap;
 
-use super::{ConsumeFrom, ConsumeType, DataVersion, MessageModel, Subscription, TopicConfig};
+use super::{
+    ConsumeFrom, ConsumeType, DataVersion, MessageModel, MessageQueue, Subscription, TopicConfig,
+};
 use crate::json::QueueTable;
 
 bodies! {
@@ -120,6 +122,15 @@ bodies! {
     pub struct ConsumerStatus {
         pub message_queue_table: QueueTable<i64>,
         pub consumer_table: BTreeMap<String, QueueTable<i64>>,
+    }
+
+    /// Apogee's. An heir lists these when it asks a client for its status.
+    #[derive(Default)]
+    pub struct FormerQueue {
+        /// On a broker that has retired.
+        pub former: MessageQueue,
+        /// What it is now, if the client is to answer only where it had saved no offset under that name.
+        pub unless_saved: Option<MessageQueue>,
     }
 }
 

@@ -39,6 +39,8 @@ headers! {
         invisible_millis: Option<i64> = "invisibleTime",
         /// The delivery is not to count as a failure.
         is_suspended: Option<bool> = "suspend",
+        /// Apogee's: whether the consumer is sure not to acknowledge the message that it hides.
+        is_given_back: Option<bool> = "givenBack",
     }
 
     ChangeInvisibleTimeResponse {

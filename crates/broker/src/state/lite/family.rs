@@ -97,6 +97,8 @@ pub struct ChildLease {
     #[n(6)] pub is_out: bool,
     /// Its consumer has set another deadline since this delivery, as one does that has failed.
     #[n(7)] pub was_extended: bool,
+    /// And it has said that it will not acknowledge this delivery.
+    #[n(8)] pub is_given_back: Option<bool>,
 }
 
 /// A row of the table.
@@ -168,6 +170,7 @@ impl ChildLease {
             failures,
             is_out,
             was_extended,
+            is_given_back: None,
         }
     }
 }

@@ -21,12 +21,7 @@ async fn write() {
         admin.create_topic(topic.queues(1).broker("retiring")).await.unwrap();
     }
     let send = async |message| site.producer.send(message).await.unwrap();
-    let pop = async |group: &str, topic: &str| {
-        let popper = site.client.pop_consumer(group).subscribe(topic, Filter::all());
-        let popper = popper.start_from(Position::Earliest).start().await.unwrap();
-        let first = async || popper.receive().max(1).wait(MOMENT).await.ok()?.pop();
-        (until("a message", first).await, popper)
-    };
+    let pop = async |group: &str, topic: &str| site.pop_first(group, topic).await;
     // An ordered group passes a shift, and a broadcasting member leaves before it.
     admin.create_topic(Topic::new("moved").queues(1).broker("heir")).await.unwrap();
     send(Message::new("moved", "0")).await;
@@ -60,9 +55,10 @@ async fn write() {
     let undecided = site.client.transactional_producer("billing", |_| async { Decision::Unknown });
     let undecided = undecided.start().await.unwrap();
     drop(undecided.prepare(Message::new("t", "half")).await.unwrap());
-    // This holds the retirement up before its end.
-    pop("reader", "%DLQ%stuck").await.0.retry_after(Duration::from_hours(1)).await.unwrap();
-    admin.retire("retiring").await.unwrap();
+    admin.create_topic(Topic::new("chat").queues(1).broker("retiring")).await.unwrap();
+    send(Message::new("chat", "hello").child("ann")).await;
+    let (mut held, _popper) = site.retire_past_the_close("retiring", "%DLQ%stuck").await;
+    held.extend(Duration::from_hours(1)).await.unwrap();
     until("all else to move", async || {
         let left = admin.retirement("retiring").await.unwrap();
         ((left.topics, left.timers, left.transactions) == (1, 0, 0)).then_some(())

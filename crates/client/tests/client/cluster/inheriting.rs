@@ -1,10 +1,11 @@
 //! New queues and retirements double nothing, and lose nothing, of what clients have in hand.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_client::admin::{RetirementStage, Topic};
-use apogee_client::offsets::FileStore;
+use apogee_client::offsets::{FileStore, MemoryStore};
 use apogee_client::{Decision, Filter, Message, Position, PushConsumer, Queue, Received};
 use tokio::sync::Semaphore;
 
@@ -19,7 +20,7 @@ impl Site {
     }
 
     /// It hears of new routes only this often.
-    async fn member(&self, name: &str, refresh: Duration) -> Client {
+    pub async fn member(&self, name: &str, refresh: Duration) -> Client {
         let builder = support::builder(&self.address).instance_name(name);
         let builder = builder.credentials(Credentials::new(ADMIN.0, ADMIN.1));
         builder.route_refresh_interval(refresh).connect().await.unwrap()
@@ -33,7 +34,7 @@ impl Site {
         }
     }
 
-    async fn await_hindrance(&self, what: &str) -> RetirementStage {
+    pub async fn await_hindrance(&self, what: &str) -> RetirementStage {
         let left = async || self.admin().retirement("b").await.ok();
         let names_it = |text: &String| text.contains(what);
         until(what, async || left().await.filter(|it| it.waiting_for.iter().any(names_it)))
@@ -69,15 +70,108 @@ async fn each_broadcasting_member_goes_on_where_it_was() {
     site.retire("b").await;
     site.send_numbers("a", 10..15).await;
 
-    // It left just after its last messages, so nobody knows whether it finished those.
     let back = Seen::default();
     let _returned = listen(&site, "away", Position::Latest, &back).await;
-    back.wait_for(0..15).await;
+    back.wait_for(5..15).await;
+    assert_eq!(back.all().len(), 10);
     for seen in [latest, earliest] {
         seen.wait_for(0..15).await;
         assert_eq!(seen.numbers().iter().filter(|number| **number > 0).count(), 14);
     }
     drop(running);
+}
+
+#[tokio::test]
+async fn stopped_broadcasting_members_are_known_after_a_restart_and_through_two_moves() {
+    let mut site = Site::start(&["a", "b", "c"]).await;
+    site.admin().create_topic(Topic::new("t").queues(1).broker("b")).await.unwrap();
+    let listen = async |site: &Site, name: &str, from, offsets: &MemoryStore| {
+        let (member, seen) = (site.member(name, 4 * MOMENT).await, Seen::default());
+        let builder = member.push_consumer("g").broadcast().offset_store(offsets.clone());
+        let builder = builder.subscribe("t", Filter::all()).start_from(from);
+        (builder.start(seen.handler()).await.unwrap(), seen)
+    };
+    site.send_numbers("b", 0..5).await;
+    let [offsets, kept, lost] = [(); 3].map(|()| MemoryStore::default());
+    for (name, offsets) in [("telling", &offsets), ("renamed", &kept), ("silent", &lost)] {
+        let (member, seen) = listen(&site, name, Position::Offset(2), offsets).await;
+        seen.wait_for(2..5).await;
+        member.drain().await.unwrap();
+    }
+    // A new leader would wait 35 s for the members of a group that it has.
+    site.admin().delete_group("g").await.unwrap();
+    site.stop("b").await;
+    site.run("b").await;
+    site.send_numbers("b", 5..8).await;
+    site.retire("b").await;
+    site.reconnect().await;
+    let heir = site.holders("t").await.remove(0);
+    site.send_numbers(&heir, 8..9).await;
+    site.retire(&heir).await;
+
+    let (_member, seen) = listen(&site, "telling", Position::Latest, &offsets).await;
+    seen.wait_for(5..9).await;
+    assert_eq!(seen.all().len(), 4);
+    // Without an instance name, each run has another id.
+    for (name, numbers) in [("second", 5..9), ("third", 9..10)] {
+        let (member, seen) = listen(&site, name, Position::Latest, &kept).await;
+        seen.wait_for(numbers.clone()).await;
+        member.drain().await.unwrap();
+        assert_eq!(seen.all().len(), numbers.len());
+        site.send_numbers(&site.holders("t").await[0], numbers.end..numbers.end + 1).await;
+    }
+    // One that cannot say goes on where it last was known to be, which skips nothing.
+    let (_member, seen) = listen(&site, "silent", Position::Latest, &MemoryStore::default()).await;
+    let unread = async || BTreeSet::from_iter(seen.numbers().into_iter().filter(|it| *it >= 5));
+    support::until(BTreeSet::from_iter(5..11), unread).await;
+    assert!(seen.numbers().iter().all(|number| *number >= 2));
+}
+
+#[tokio::test]
+async fn a_message_that_is_kept_is_waited_for_and_one_that_is_given_back_moves() {
+    let mut site = Site::with_topic(Topic::new("t")).await;
+    site.send_numbers("b", 0..1).await;
+    let hour = Duration::from_hours(1);
+    let (failed, _failing) = site.pop_first("failing", "t").await;
+    failed.retry_after(hour).await.unwrap();
+    let (mut kept, _keeping) = site.retire_past_the_close("b", "t").await;
+    kept.extend(hour).await.unwrap();
+
+    // The other groups do not wait for that hour.
+    site.send_numbers("b", 1..2).await;
+    let (first, other) = site.pop_first("other", "t").await;
+    first.ack().await.unwrap();
+    let second = until("a message", async || other.receive().wait(MOMENT).await.ok()?.pop()).await;
+    second.ack().await.unwrap();
+    assert_eq!(site.await_hindrance("group holding").await, RetirementStage::Closing);
+    kept.ack().await.unwrap();
+    site.await_retirement("b").await;
+    site.reconnect().await;
+    for (group, lag) in [("holding", 1), ("failing", 2), ("other", 0)] {
+        assert_eq!(site.admin().describe_group(group).await.unwrap().lag, lag, "{group}");
+    }
+}
+
+#[tokio::test]
+async fn a_handler_that_needs_a_send_to_its_own_topic_can_finish_after_the_close() {
+    let mut site = Site::with_topic(Topic::new("t")).await;
+    site.send_numbers("b", 0..1).await;
+    let (held, _holding) = site.retire_past_the_close("b", "t").await;
+    let client = site.member("handler", 4 * MOMENT).await;
+    let producer = client.producer().max_retries(0).start().await.unwrap();
+    let billing = client.transactional_producer("billing", |_| async { Decision::Commit });
+    let billing = billing.start().await.unwrap();
+    producer.send(Message::new("t", "1")).await.unwrap();
+    producer.send(Message::new("t", "2").deliver_after(MOMENT)).await.unwrap();
+    billing.prepare(Message::new("t", "3")).await.unwrap().commit().await.unwrap();
+    held.ack().await.unwrap();
+    site.await_retirement("b").await;
+
+    let seen = Seen::default();
+    let member = site.member("later", 4 * MOMENT).await.push_consumer("holding");
+    let _member = member.subscribe("t", Filter::all()).start(seen.handler()).await.unwrap();
+    seen.wait_for(1..4).await;
+    assert_eq!(seen.all().len(), 3);
 }
 
 #[tokio::test]

@@ -35,7 +35,6 @@ async fn a_child_stays_on_its_broker_and_is_read_on_after_a_restart() {
     let all = Vec::from_iter(first.items.iter().chain(&rest.items));
     assert!(all.iter().all(|child| child.end == 2));
     assert!(["a", "b"].iter().all(|broker| all.iter().any(|child| child.broker == *broker)));
-    assert!(site.admin().retirement("b").await.unwrap().obstacles[0].contains("chat has children"));
 
     let consumer = site.client.lite_consumer("gateways", "chat").start().await.unwrap();
     consumer.subscribe_all(&names).await.unwrap();

@@ -4,7 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use apogee_client::admin::{Group, Redrive, RetirementStage, Topic};
-use apogee_client::{Decision, Filter, Message, Position, PushConsumer, Queue, Received};
+use apogee_client::{
+    Decision, Filter, Leased, Message, PopConsumer, Position, PushConsumer, Queue, Received,
+};
 use parking_lot::Mutex;
 
 use super::*;
@@ -29,6 +31,28 @@ impl Site {
         })
         .await;
         self.stop(broker).await;
+    }
+
+    pub async fn pop_first(&self, group: &str, topic: &str) -> (Leased, PopConsumer) {
+        let popper = self.client.pop_consumer(group).subscribe(topic, Filter::all());
+        let popper = popper.start_from(Position::Earliest).start().await.unwrap();
+        let first = async || popper.receive().max(1).wait(MOMENT).await.ok()?.pop();
+        (until("a message", first).await, popper)
+    }
+
+    /// The group `holding` gets the topic's first message once the broker is ready to close, so the
+    /// retirement waits for it after the close.
+    pub async fn retire_past_the_close(&self, broker: &str, topic: &str) -> (Leased, PopConsumer) {
+        let (early, _popper) = self.pop_first("early", topic).await;
+        self.admin().retire(broker).await.unwrap();
+        let left = async || self.admin().retirement(broker).await.ok();
+        let is_it = |what: &String| what.contains("group early");
+        until("the reason", async || left().await?.waiting_for.filter(is_it)).await;
+        let late = self.pop_first("holding", topic).await;
+        early.ack().await.unwrap();
+        let is_closed = async || left().await.filter(|it| it.stage != RetirementStage::Copying);
+        until("the close", is_closed).await;
+        late
     }
 
     /// With a client of its own, which knows the routes as they are now.
@@ -257,14 +281,7 @@ async fn a_broker_that_missed_a_deletion_does_not_hand_the_topic_over() {
     let admin = site.admin();
     admin.create_topic(Topic::new("t").queues(1).broker("b").broker("c")).await.unwrap();
     site.send_to("t", "b", &["held"]).await;
-    let popper = site.client.pop_consumer("poppers").subscribe("t", Filter::all());
-    let popper = popper.start_from(Position::Earliest).start().await.unwrap();
-    let held = until("a message", async || popper.receive().wait(MOMENT).await.ok()?.pop()).await;
-    // This holds the retirement up after the close.
-    held.retry_after(Duration::from_hours(1)).await.unwrap();
-    admin.retire("b").await.unwrap();
-    let stage = async || admin.retirement("b").await.ok().map(|left| left.stage);
-    until("the close", async || stage().await.filter(|it| *it != RetirementStage::Copying)).await;
+    let _held = site.retire_past_the_close("b", "t").await;
     site.stop("b").await;
     admin.delete_topic("t").await.unwrap();
 

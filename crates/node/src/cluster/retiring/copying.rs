@@ -2,54 +2,71 @@
 
 use std::ops::ControlFlow;
 
-use apogee_broker::Stage;
 use apogee_broker::retirement::{Handover, Parcel, Remainder, Unfinished};
+use apogee_broker::{Bequest, Broker, Stage};
 use apogee_store::{Patience, ReadError, Slot, Store, encode_cbor};
 
-use super::{PATIENCE, listeners};
+use super::{PATIENCE, commit, orphans};
 use crate::cluster::wire::{Question, Step};
 use crate::{Error, Node};
 
 const MESSAGES_PER_STEP: usize = 1024;
 pub const BYTES_PER_STEP: usize = 1 << 20;
+const BOOKMARKS_PER_STEP: usize = 2048;
+
+/// Whom a topic is being copied to.
+pub struct Heir<'a> {
+    pub node: &'a Node,
+    pub topic: &'a Unfinished,
+    bequest: Bequest,
+    version: u64,
+}
+
+impl Heir<'_> {
+    pub async fn tell(&self, step: Step) -> Result<Option<Vec<u64>>, Error> {
+        let Self { node, topic, ref bequest, version } = *self;
+        let (from, topic, attempt) = (node.name().clone(), topic.name.clone(), bequest.attempt);
+        let question = Question::Inherit { from, topic, attempt, step, version };
+        node.ask(&bequest.heir, &question, PATIENCE).await
+    }
+}
 
 /// Of a sealed topic it also sends the groups' places, and has the heir open the queues.
 pub async fn copy(node: &Node, topic: &Unfinished, handover: Handover) -> Result<(), Error> {
-    let Handover { bequest, testament, mut opening, version, .. } = handover;
-    let tell = async |step| -> Result<Option<Vec<u64>>, Error> {
-        let (from, topic, attempt) = (node.name().clone(), topic.name.clone(), bequest.attempt);
-        node.ask(
-            &bequest.heir,
-            &Question::Inherit { from, topic, attempt, step, version },
-            PATIENCE,
-        )
-        .await
-    };
-    let Some(ends) = tell(Step::Begin(testament)).await? else { return Ok(()) };
-    let id = topic.id;
-    let mut remainders = node.inspect(|broker| broker.remainders(id, &ends));
+    let Handover { bequest, testament, opening, version, .. } = handover;
+    let (heir, id) = (Heir { node, topic, bequest, version }, topic.id);
+    let Some(ends) = heir.tell(Step::Begin(testament)).await? else { return Ok(()) };
+    let mut remainders = node.study(move |view, _| view.remainders(id, &ends)).await?;
     while !remainders.is_empty() {
         let messages;
         let read = move |store: &Store| next_messages(store, remainders.clone());
         (messages, remainders) = node.read_slowly(None, read).await?;
-        tell(Step::Messages(messages)).await?;
+        heir.tell(Step::Messages(messages)).await?;
     }
-    if bequest.stage == Stage::Sealed {
-        let mut heritages = node.study_committed(move |view| Ok(view.heritages(id))).await?;
-        while !heritages.is_empty() {
-            let mut bytes = 0;
-            let fitting = heritages.iter().rev().take_while(|heritage| {
-                let before = bytes;
-                bytes += encode_cbor(heritage).len();
-                before < BYTES_PER_STEP
-            });
-            let rest = heritages.len() - fitting.count();
-            tell(Step::Groups(heritages.split_off(rest))).await?;
-        }
-        opening.listeners = listeners::survey(node, topic).await.places;
-        tell(Step::Open(opening)).await?;
+    if heir.bequest.stage != Stage::Sealed {
+        return Ok(());
     }
-    Ok(())
+    commit(node, Broker::log_offsets).await?;
+    let places = node.study_committed(move |it| Ok((it.heritages(id), it.bookmarks_for_heir(id))));
+    let (mut heritages, bookmarks) = places.await?;
+    while !heritages.is_empty() {
+        let mut bytes = 0;
+        let fitting = heritages.iter().rev().take_while(|heritage| {
+            let before = bytes;
+            bytes += encode_cbor(heritage).len();
+            before < BYTES_PER_STEP
+        });
+        let rest = heritages.len() - fitting.count();
+        heir.tell(Step::Groups(heritages.split_off(rest))).await?;
+    }
+    for bookmarks in bookmarks.chunks(BOOKMARKS_PER_STEP) {
+        heir.tell(Step::Listeners(bookmarks.into())).await?;
+    }
+    if node.inspect(|broker| broker.child_count(id) > 0) {
+        orphans::hand_over(&heir).await?;
+        node.warn_of_departure(&topic.name).await?;
+    }
+    heir.tell(Step::Open(opening)).await.map(drop)
 }
 
 type Messages = Vec<(u64, Parcel)>;

@@ -29,11 +29,11 @@ pub struct ChildrenPopped {
 }
 
 /// What was read of one offer.
-struct Picking {
-    offer: ChildOffer,
+pub(super) struct Picking {
+    pub offer: ChildOffer,
     /// The messages of its first leases.
-    again: Vec<Found>,
-    fresh: Vec<Found>,
+    pub again: Vec<Found>,
+    pub fresh: Vec<Found>,
 }
 
 /// A picking as it would be sent.
@@ -81,12 +81,17 @@ impl Node {
                 (pop.clone(), turn.bound(allowance.bytes_max).min(Budget::REPLY_BYTES));
             let read =
                 move |store: &Store, patience| pick((store, patience), (&own, bytes), &offers);
-            let mut parcels = Vec::new();
+            let mut pickings = Vec::new();
             for picking in self.read(Some(caller), read).await? {
                 if self.clear_the_way(caller, pop, &picking).await? {
-                    parcels.push((self.wrap(caller, (request, filter), &picking), picking.offer));
+                    pickings.push(picking);
                 }
             }
+            self.keep_order(caller, request, &mut pickings).await?;
+            let wrapped = pickings
+                .into_iter()
+                .map(|it| (self.wrap(caller, (request, filter), &it), it.offer));
+            let mut parcels = Vec::from_iter(wrapped);
             let mut records =
                 Vec::from_iter(parcels.iter().flat_map(|it| it.0.records.iter().copied()));
             if !allowance.covers(&mut records, &self.memory).await {
@@ -241,7 +246,10 @@ impl Node {
                 ..record(topic, caller.store_host, found.position, &message)
             };
             let mut properties = String::new();
-            if request.client.is_some() || message.light_queues().is_none() {
+            let place = (&*offer.address.queue, found.offset);
+            let names_it =
+                || message.light_queues().is_some_and(|mut all| all.any(|it| it == place));
+            if request.client.is_some() || !names_it() {
                 // A proxy takes the child and its offset from these, and expects one of each.
                 properties += &message.properties.without(&[property::LITE_TOPIC]);
                 offer.address.is_child().then(|| {

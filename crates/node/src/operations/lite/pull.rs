@@ -31,6 +31,7 @@ impl Node {
                     .map(|it| core.broker.commit_child(pull.group, pull.topic, it))
                     .transpose()?;
                 let standing = core.broker.standing(pull.group, pull.topic)?;
+                core.broker.check_served(pull.group, &standing.address)?;
                 let (signal, child) = (standing.address.signal(), standing.child);
                 let wait = (pull.offset == child.end as i64 && Instant::now() < deadline)
                     .then(|| core.waiters.wait((signal.topic, Some(signal.queue))));

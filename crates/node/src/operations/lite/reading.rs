@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use apogee_broker::View;
-use apogee_broker::lite::{Address, Child};
+use apogee_broker::lite::{Address, Child, Waiting};
 use apogee_store::{Message, Millis, Patience, Placement, Position, QueueKey, ReadError, Store};
 
 use crate::OwnedMessage;
@@ -68,6 +68,32 @@ impl Reader<'_> {
             found.push(Found { offset, position, message });
         }
         Ok(found)
+    }
+
+    /// Some of the messages that are kept from `next` on, and the offset at which to go on. It stops
+    /// after one that is newer than `until`.
+    pub fn unread(
+        self,
+        view: &View,
+        next: Option<u64>,
+        limit: usize,
+        until: Millis,
+    ) -> Result<(Vec<Waiting>, u64), ReadError> {
+        let (mut found, mut offset) =
+            (Vec::<Waiting>::new(), next.unwrap_or(0).max(self.child.min));
+        while offset < self.child.end
+            && found.len() < limit
+            && found.last().is_none_or(|it| it.store_time <= until)
+        {
+            match self.look(offset, |it| (home_of(it), it.store_time))? {
+                Some((_, (home, time))) if view.keeps(home) => {
+                    found.push(Waiting::fresh(offset, home, time));
+                    offset += 1;
+                }
+                _ => offset = self.first_kept(view, offset + 1, Millis::MIN)?.0,
+            }
+        }
+        Ok((found, offset))
     }
 
     /// The first offset from `from` on whose message has not expired and was stored at or after `time`,

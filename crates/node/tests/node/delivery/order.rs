@@ -1,6 +1,6 @@
 //! Order keys, changes in the number of queues, and locks.
 
-use apogee_broker::{Pop, Shape};
+use apogee_broker::{Hiding, Pop, Shape};
 use apogee_node::Config;
 use apogee_protocol::property::ORDER_KEY;
 use tokio::join;
@@ -89,7 +89,7 @@ async fn a_repeated_attempt_gets_its_own_batch_and_one_given_back_has_not_failed
     }
     let pop = attempt("z");
     rig.node
-        .change_invisible_time(settle(&pop, last.0, &last.1[0]), 0, 0, true)
+        .change_invisible_time(settle(&pop, last.0, &last.1[0]), 0, 0, Hiding::Unseen)
         .unwrap()
         .await
         .unwrap();

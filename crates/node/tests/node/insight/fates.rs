@@ -1,5 +1,6 @@
 //! A journey tells consumed, filtered and skipped apart, and each message from its namesakes.
 
+use apogee_broker::Hiding;
 use apogee_broker::Pop;
 
 use super::*;
@@ -171,7 +172,11 @@ async fn a_dead_letter_says_why_and_how_often_it_failed() {
             let settle = settle(&pop, pop_time, message);
             match (group, round) {
                 ("failing", _) => {
-                    rig.node.change_invisible_time(settle, 0, 500, false).unwrap().await.unwrap();
+                    rig.node
+                        .change_invisible_time(settle, 0, 500, Hiding::Kept)
+                        .unwrap()
+                        .await
+                        .unwrap();
                 }
                 ("rejecting" | "counting", 1) => {
                     rig.node.abandon(&rig.caller, settle, 0).await.unwrap()

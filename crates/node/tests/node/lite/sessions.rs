@@ -1,5 +1,6 @@
 //! Clients that subscribe to children.
 
+use apogee_broker::Hiding;
 use apogee_broker::Refusal;
 use apogee_node::Outcome;
 use apogee_protocol::lite::attribute::*;
@@ -88,7 +89,14 @@ async fn a_suspended_batch_returns_whole_and_uncounted() {
     let (lines, began) = (gateway.receive(0).await, Instant::now());
     gateway.ack(&lines[0]).await.unwrap();
     let hide = async |line: &Line, time, is_unseen| {
-        rig.node.change_invisible_time(gateway.settle(line), line.offset, time, is_unseen)?.await
+        rig.node
+            .change_invisible_time(
+                gateway.settle(line),
+                line.offset,
+                time,
+                if is_unseen { Hiding::Unseen } else { Hiding::Kept },
+            )?
+            .await
     };
     hide(&lines[1], 2 * SECOND, true).await.unwrap();
     assert!(hide(&lines[2], 60 * SECOND, false).await.is_err(), "a renewal would keep it hidden");

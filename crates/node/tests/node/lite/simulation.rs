@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use apogee_broker::Hiding;
 use apogee_protocol::lite::attribute::*;
 use fastrand::Rng;
 
@@ -68,8 +69,12 @@ impl World {
             (9, _) => pass(random.i64(0..LEASE)).await,
             (10, Some(index)) => {
                 let (line, time) = (self.held[index].clone(), random.i64(0..LEASE));
-                let hidden =
-                    rig.node.change_invisible_time(gateway.settle(&line), line.offset, time, true);
+                let hidden = rig.node.change_invisible_time(
+                    gateway.settle(&line),
+                    line.offset,
+                    time,
+                    Hiding::Unseen,
+                );
                 let (pop_time, time) = hidden.unwrap().await.unwrap();
                 let is_behind = |it: &mut Line| it.queue == line.queue && it.offset >= line.offset;
                 for line in Vec::from_iter(self.held.extract_if(.., is_behind)) {

@@ -82,28 +82,64 @@ async fn every_page_tells_of_a_broker_that_hangs_or_is_gone() {
     fleet.finish().await;
 }
 
-/// The programs in `BROKERS_LOAD` print what their clients are told.
-fn start_load(fleet: &Fleet, ledger: &Ledger) -> Vec<Child> {
+/// Runs the classes of this name for each of Apache's two clients.
+fn start_programs(fleet: &Fleet, class: &str) -> Vec<Child> {
     let programs: String = setting("BROKERS_LOAD").expect("interop/cluster/brokers sets this");
     let start = |program| {
         let mut command = tokio::process::Command::new(program);
-        command.args([fleet.name_servers(), fleet.grpc_endpoint()]);
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
+        command.env("CLASS", class).args([fleet.name_servers(), fleet.grpc_endpoint()]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap()
+    };
+    programs.split(':').map(start).collect()
+}
+
+/// The programs print what their clients are told.
+fn start_load(fleet: &Fleet, ledger: &Ledger) -> Vec<Child> {
+    let mut loads = start_programs(fleet, "Load");
+    for load in &mut loads {
         let (mut lines, ledger) =
-            (BufReader::new(child.stdout.take().unwrap()).lines(), ledger.clone());
+            (BufReader::new(load.stdout.take().unwrap()).lines(), ledger.clone());
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
                 ledger.note(&line);
             }
         });
-        child
-    };
-    programs.split(':').map(start).collect()
+    }
+    loads
+}
+
+/// The programs leave work unfinished, and check what their consumers get after the retirement.
+#[tokio::test]
+#[ignore = "takes stock clients: interop/cluster/brokers"]
+async fn stock_consumers_go_on_where_they_were_after_a_retirement() {
+    let mut fleet = Fleet::new(&["a", "b"], 1, "a").await;
+    for broker in ["a", "b"] {
+        fleet.start(broker).await;
+    }
+    fleet.await_members(2).await;
+    for command in [
+        "topic create news --queues 1 --broker b",
+        "topic create jobs --queues 1 --broker b",
+        "topic create chat --queues 1 --broker b --attribute message.type=LITE",
+        "group create failing",
+        "group create gateways --attribute lite.bind.topic=chat",
+    ] {
+        until(command, async || fleet.command(command).await.ok()).await;
+    }
+    let (mut programs, mut outputs) = (start_programs(&fleet, "Handover"), Vec::new());
+    for program in &mut programs {
+        let mut lines = BufReader::new(program.stdout.take().unwrap()).lines();
+        while lines.next_line().await.unwrap().expect("the program has failed") != "ready" {}
+        outputs.push(lines);
+    }
+    let report = tokio::time::timeout(PATIENCE, fleet.command("cluster retire b --yes")).await;
+    println!("{}", report.unwrap().unwrap());
+    fleet.remove("b").await;
+    programs.iter_mut().for_each(|program| drop(program.stdin.take()));
+    for program in &mut programs {
+        assert!(program.wait().await.unwrap().success());
+    }
+    fleet.finish().await;
 }
 
 /// Kills a node of one of these brokers, mostly its leader, and waits until its group is whole again.

@@ -13,6 +13,7 @@ use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use crate::entry::Types;
 use crate::group::Shared;
 use crate::history::History;
+use crate::recent::GRACE_BYTES;
 use crate::roster::{Anchor, BatchId, LogId, StoredMembership};
 use crate::storage::Storage;
 
@@ -20,8 +21,6 @@ use crate::storage::Storage;
 pub type Snapshot = SnapshotOf<Types, ()>;
 
 const READ_BYTES: usize = 1 << 20;
-/// So few batches from the end, the log was written a moment ago and is in memory.
-const RECENT_BATCHES: u64 = 32;
 
 #[derive(Default)]
 pub struct Applier {
@@ -38,8 +37,8 @@ impl Shared {
         indexes: std::ops::Range<u64>,
         bytes_max: usize,
     ) -> Result<Batches, StoreError> {
-        if indexes.start + RECENT_BATCHES >= self.store.end_index() {
-            return self.store.batches(cursor, indexes, bytes_max);
+        if let Some(batches) = self.recent.lock().get(indexes.clone(), bytes_max) {
+            return Ok(batches);
         }
         let mut moved = cursor.clone();
         let read = move |store: &Store| Ok((store.batches(&mut moved, indexes, bytes_max)?, moved));
@@ -63,7 +62,8 @@ impl Applier {
                 }
             };
             shared.machine.follow(&batches)?;
-            self.end_index += batches.ids().count() as u64;
+            self.end_index += batches.0.len() as u64;
+            shared.recent.lock().forget(self.end_index, 0);
         }
         Ok(())
     }
@@ -107,6 +107,7 @@ impl Applier {
             Some(end) => {
                 self.end_index = last.index + 1;
                 shared.machine.committed(end);
+                shared.recent.lock().forget(self.end_index, GRACE_BYTES);
                 Ok(())
             }
             None => {
@@ -118,6 +119,7 @@ impl Applier {
 
     async fn install(&mut self, shared: &Shared) -> Result<(), StoreError> {
         self.step_down(shared).await?;
+        shared.recent.lock().forget(u64::MAX, 0);
         shared.on_store(Store::install_received).await?;
         let anchor = self.restore(shared).await?;
         *shared.history.lock() = History::of(&shared.store, anchor.as_ref(), Vec::new());

@@ -76,7 +76,7 @@ impl Door {
                 Some(answered) = answers.next() => {
                     let refused = |error: io::Error| (Answer::Refused(error.to_string()), Vec::new());
                     let (head, body) = answered.unwrap_or_else(refused);
-                    wire::send(&mut to, &head, &body).await?;
+                    wire::send(&mut to, &head, &[&body]).await?;
                 }
                 Some(request) = requests.next(), if answers.len() <= UNANSWERED_MAX => {
                     match request? {

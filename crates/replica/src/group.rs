@@ -22,6 +22,7 @@ use crate::flusher::{self, Flusher};
 use crate::history::History;
 use crate::identity::{Ballot, Identity};
 use crate::link::Link;
+use crate::recent::Recent;
 use crate::roster::{Anchor, BatchId, MemberId};
 use crate::steward::{Errand, Order};
 use crate::storage::Storage;
@@ -67,6 +68,7 @@ pub(crate) struct Shared {
     pub applier: tokio::sync::Mutex<Applier>,
     /// The uncommitted batches that were made here, each with its end.
     pub own_batches: Mutex<VecDeque<(BatchId, Position)>>,
+    pub recent: Mutex<Recent>,
     pub contacts: Mutex<Contacts>,
     pub tenure_changed: Notify,
     pub stopping: CancellationToken,
@@ -139,6 +141,7 @@ impl Group {
             leader_calls: Default::default(),
             applier: Applier::at(end_index).into(),
             own_batches: Mutex::default(),
+            recent: Mutex::default(),
             flusher: Flusher::default(),
             contacts: Mutex::new(Contacts { vote: identity.vote, ..Contacts::default() }),
             tenure_changed: Notify::new(),

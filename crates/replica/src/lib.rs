@@ -25,6 +25,7 @@ mod mend;
 mod network;
 mod pipeline;
 mod proposer;
+mod recent;
 mod roster;
 mod steward;
 mod storage;

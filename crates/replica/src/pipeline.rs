@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
-use apogee_store::replication::{Batches, Cursor};
+use apogee_store::replication::{Batches, Cursor, Written};
 use futures_util::{Stream, StreamExt};
 use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult, ConflictHint};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
@@ -105,13 +105,14 @@ impl<'a, S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'a, S> 
             previous: previous.map(Into::into),
             committed: leader_commit.map(Into::into),
         };
-        let (head, body) = (self.link.request(call), batches.as_bytes());
-        timeout(patience(body.len()), self.line.send(&head, body)).await??;
+        let (head, bytes) = (self.link.request(call), batches.bytes());
+        let body: Vec<_> = batches.0.iter().map(Written::as_bytes).collect();
+        timeout(patience(bytes), self.line.send_pieces(&head, &body)).await??;
         if self.unanswered.is_empty() {
-            self.deadline = Instant::now() + patience(body.len());
+            self.deadline = Instant::now() + patience(bytes);
         }
         let last = read.last().map(|id| LogId::from(*id)).or(previous);
-        self.unanswered.push_back(Sent { vote, previous, last, bytes: body.len() });
+        self.unanswered.push_back(Sent { vote, previous, last, bytes });
         Ok(())
     }
 

@@ -15,6 +15,9 @@ use crate::roster::leader_id;
 
 /// With two, one is written while the other is synced. More of them would only be smaller.
 const BATCHES_IN_FLIGHT: usize = 2;
+/// A round of consensus costs as much as storing this, so nothing follows a smaller batch before it is
+/// committed. What arrives meanwhile then makes one batch, and would have waited for its sync anyway.
+const SMALL_BYTES: u64 = 128 << 10;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Proposer {
@@ -57,6 +60,7 @@ impl Log for Proposer {
     /// the end of the tenure ends the wait.
     async fn propose(&mut self, batch: &mut Batch) -> Result<(), StoreError> {
         let Office { raft, term } = &self.office;
+        let most = if batch.end() - batch.start() < SMALL_BYTES { 1 } else { BATCHES_IN_FLIGHT };
         let mut batch = Box::new(batch.take());
         loop {
             let ((loan, returned), (responder, applied)) =
@@ -69,7 +73,7 @@ impl Log for Proposer {
             }
             sleep(RETRY_PAUSE).await;
         }
-        if self.in_flight.len() >= BATCHES_IN_FLIGHT
+        while self.in_flight.len() >= most
             && let Some(oldest) = self.in_flight.pop_front()
         {
             let _ = oldest.await;

@@ -69,6 +69,8 @@ impl Storage {
         if is_own {
             self.0.own_batches.lock().push_back((id, end));
         }
+        let written = batch.lock().take_written(store.log_id());
+        written.into_iter().for_each(|written| self.0.recent.lock().push(written));
         history.lock().push(id, roster);
         Ok(())
     }
@@ -189,6 +191,7 @@ impl RaftLogStorage<Types> for Storage {
         let mut applier = self.0.applier.lock().await;
         applier.step_down(&self.0).await.map_err(|error| self.0.fatal(error))?;
         self.0.history.lock().truncate(index);
+        self.0.recent.lock().forget(u64::MAX, 0);
         let truncate = || self.0.on_store(move |store| store.truncate(index));
         let truncated = self.0.despite_damage(truncate).await;
         truncated.map_err(|error| self.0.fatal(error))

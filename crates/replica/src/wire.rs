@@ -3,7 +3,7 @@
 //! reused, new fields are optional, and a new kind goes only to a peer whose format level has it.
 
 use std::collections::BTreeSet;
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 
 use apogee_store::replication::Parcel;
@@ -228,6 +228,10 @@ impl Line {
     }
 
     pub async fn send(&mut self, head: &impl Encode<()>, body: &[u8]) -> io::Result<()> {
+        self.send_pieces(head, &[body]).await
+    }
+
+    pub async fn send_pieces(&mut self, head: &impl Encode<()>, body: &[&[u8]]) -> io::Result<()> {
         send(&mut self.0, head, body).await
     }
 
@@ -244,12 +248,19 @@ impl Line {
 pub async fn send(
     to: &mut (impl AsyncWrite + Unpin),
     head: &impl Encode<()>,
-    body: &[u8],
+    body: &[&[u8]],
 ) -> io::Result<()> {
-    let head = encode_cbor(head);
-    let lengths = [head.len(), body.len()].map(|length| (length as u32).to_be_bytes());
-    let head = [lengths.as_flattened(), &head].concat();
-    to.write_all_buf(&mut bytes::Buf::chain(&head[..], body)).await?;
+    let (head, body_bytes) = (encode_cbor(head), body.iter().map(|piece| piece.len()).sum());
+    let lengths = [head.len(), body_bytes].map(|length| (length as u32).to_be_bytes());
+    let pieces = [lengths.as_flattened(), &head].into_iter().chain(body.iter().copied());
+    let mut slices: Vec<_> = pieces.map(IoSlice::new).collect();
+    let mut rest = &mut slices[..];
+    while !rest.is_empty() {
+        match to.write_vectored(rest).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            written => IoSlice::advance_slices(&mut rest, written),
+        }
+    }
     to.flush().await
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use crate::disk::{Directory, Folder};
 use crate::format::{BATCH_HEADER_BYTES, BatchHeader, BatchKind, Entry, FileHeader, SEGMENT_MAGIC};
@@ -83,8 +84,8 @@ impl Store {
         if batch.is_empty() {
             return Ok(());
         }
-        let head = &mut *self.head.lock();
-        self.writing(|| {
+        let (head, began) = (&mut *self.head.lock(), Instant::now());
+        let written = self.writing(|| {
             let is_full = head.is_closing
                 || head.index.segment.summary.read().end_offset >= self.options.segment_bytes
                 || head.index.rows.read().count() >= self.options.segment_rows;
@@ -92,7 +93,14 @@ impl Store {
                 self.roll(head)?;
             }
             self.write(head, term, batch)
-        })
+        });
+        self.writing_nanos.fetch_add(began.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        written
+    }
+
+    /// What all appends have taken.
+    pub fn writing_time(&self) -> Duration {
+        Duration::from_nanos(self.writing_nanos.load(Ordering::Relaxed))
     }
 
     /// Closes the newest segment if it has a message from before `time`, so that it can expire.

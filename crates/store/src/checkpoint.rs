@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use apogee_protocol::Reader;
 
-use crate::disk::{Directory, Disk, Folder, NamedFile};
+use crate::disk::{Directory, Disk, Folder, NamedFile, SYNC_BYTES};
 use crate::format::{CHECKPOINT_MAGIC, FILE_HEADER_BYTES, FileHeader, Flaw};
 use crate::{LogId, Position, Store, StoreError};
 
@@ -124,7 +124,13 @@ pub(crate) fn write(
     head.extend(anchor);
     let published = directory.publish(&name(position), |file| {
         file.write_at(&head, 0)?;
-        file.write_at(state, head.len() as u64)
+        for (offset, piece) in (0..).step_by(SYNC_BYTES).zip(state.chunks(SYNC_BYTES)) {
+            if offset > 0 {
+                file.sync()?;
+            }
+            file.write_at(piece, (head.len() + offset) as u64)?;
+        }
+        Ok(())
     });
     published.map(drop)
 }

@@ -83,6 +83,9 @@ pub trait File: Send + Sync {
 }
 
 const UNFINISHED_SUFFIX: &str = ".unfinished";
+/// An index or a checkpoint can be a gigabyte. It is synced in such pieces, or it would hold up the
+/// syncs of the log.
+pub(crate) const SYNC_BYTES: usize = 4 << 20;
 
 /// One folder of a disk, whose errors name their file.
 #[derive(Clone, Copy)]

@@ -43,6 +43,7 @@ pub use format::{
     Batch, Entry, LogId, Message, Origin, Placement, QueueKey, Term, TimerKey, TopicId,
 };
 pub use index::{KeySpace, Slot, TimerSlot};
+pub use prefetch::prefetch;
 pub use read::{Location, Patience, Threshold};
 pub use reclaim::{Live, Stale};
 pub use recovery::Replay;

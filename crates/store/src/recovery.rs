@@ -101,6 +101,7 @@ impl Store {
             identity: SlowLock::default(),
             proof: Mutex::new((proof, 0)),
             reclaimed_at: 0.into(),
+            writing_nanos: 0.into(),
             replaced_files: mended_headers.into(),
             syncing: SlowLock::default(),
             head: SlowLock::new(head),

@@ -6,7 +6,7 @@ mod copy;
 pub mod identity;
 mod rewind;
 
-pub use batches::{Batches, Cursor};
+pub use batches::{Batches, Cursor, Written};
 pub(crate) use copy::finish_install;
 pub use copy::{Export, Parcel, set_aside};
 

@@ -65,6 +65,7 @@ pub struct Store {
     pub(crate) reclaimed_at: AtomicU64,
     /// How many index files and checkpoints were replaced because they were damaged.
     pub(crate) replaced_files: AtomicU64,
+    pub(crate) writing_nanos: AtomicU64,
     /// Where the next search for free space begins.
     pub(crate) survey_from: AtomicU64,
     /// Runs here may hold messages of deleted topics, whatever their age.

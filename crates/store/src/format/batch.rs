@@ -4,6 +4,8 @@ use minicbor::{Decode, Encode};
 
 use super::{Entry, EntryHeader, FORMAT_VERSION, Flaw, LogId};
 use crate::Position;
+use crate::prefetch::prefetch;
+use crate::replication::Written;
 
 pub const BATCH_MAGIC: [u8; 4] = [0xA9, b'B', b'A', b'T'];
 pub const BATCH_HEADER_BYTES: usize = 68;
@@ -158,24 +160,33 @@ impl Batch {
         std::mem::replace(self, Self { bytes, ..Self::starting_at(self.end()) })
     }
 
+    /// Empties a batch that has been appended to this log.
+    pub fn take_written(&mut self, log: LogId) -> Option<Written> {
+        let bytes = std::mem::take(&mut self.bytes);
+        Some(Written { header: BatchHeader::decode(&bytes, log).ok()?, bytes: bytes.into() })
+    }
+
     pub fn first_entry(&self) -> Option<Entry<'_>> {
         Some(Entry::decode(self.bytes.get(BATCH_HEADER_BYTES..)?, None).ok()?.1)
     }
 
-    pub(crate) fn start(&self) -> Position {
+    pub fn start(&self) -> Position {
         self.start
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }
 
     /// The position after the last entry.
+    #[inline]
     pub fn end(&self) -> Position {
         self.start + self.bytes.len() as u64
     }
 
     /// The position that the next entry will get.
+    #[inline]
     pub fn next_position(&self) -> Position {
         self.end() + if self.is_empty() { self.gap + BATCH_HEADER_BYTES as u64 } else { 0 }
     }
@@ -188,6 +199,9 @@ impl Batch {
         }
         let position = self.end();
         entry.encode(position, &mut self.bytes);
+        // The next entry tends to be as long, and the buffer has left the cache since its last use.
+        let (length, spare) = ((self.end() - position) as usize, self.bytes.spare_capacity_mut());
+        prefetch(&spare[..length.min(spare.len())]);
         position
     }
 

@@ -3,8 +3,12 @@ use bytes::BufMut;
 
 use super::{Flaw, LogId, Message, TimerKey};
 use crate::Position;
+use crate::prefetch::prefetch;
 
 pub const ENTRY_HEADER_BYTES: usize = 17;
+
+/// About how far the header and the properties of a message reach.
+const LABELLED_BYTES: usize = 320;
 
 const MESSAGE: u8 = 1;
 const CANCELLATION: u8 = 2;
@@ -111,6 +115,7 @@ impl<'a> Entry<'a> {
         std::iter::from_fn(move || {
             let decoded = (!bytes.is_empty()).then(|| Self::decode(bytes, log))?;
             bytes = decoded.as_ref().map_or(&[], |(header, _)| &bytes[header.length as usize..]);
+            prefetch(&bytes[..bytes.len().min(LABELLED_BYTES)]);
             Some(decoded)
         })
     }

@@ -38,11 +38,14 @@ impl Rows {
         self.slot_count + self.keys.len() + 2 * self.timers.len()
     }
 
-    /// Sorting by one word needs no branches, and hashes seldom repeat.
+    /// Hashes are spread evenly, so their top bits put each row within a few places of its own. It
+    /// takes two rounds, each with few enough buckets for the cache.
     pub(super) fn sorted_keys(&self) -> Vec<KeyRow> {
-        let mut keys = self.keys.clone();
-        keys.sort_unstable_by_key(|row| row[0]);
-        keys.chunk_by_mut(|one, next| one[0] == next[0]).for_each(<[_]>::sort_unstable);
+        let (mut keys, mut copy) = (vec![KeyRow::default(); self.keys.len()], Vec::new());
+        distribute::<64>(&self.keys, &mut keys, 58, |bucket| {
+            bucket.clone_into(&mut copy);
+            distribute::<4096>(&copy, bucket, 46, <[_]>::sort_unstable);
+        });
         keys
     }
 
@@ -80,5 +83,51 @@ impl Rows {
             Placement::Half { .. } => {}
         }
         labels.key_hashes().for_each(|hash| self.keys.push(key_row(hash, store_time, position)));
+    }
+}
+
+/// Copies rows into buckets by the bits of their hash from `shift` up, and shows `finish` each
+/// bucket that has several.
+fn distribute<const BUCKETS: usize>(
+    rows: &[KeyRow],
+    into: &mut [KeyRow],
+    shift: u32,
+    mut finish: impl FnMut(&mut [KeyRow]),
+) {
+    let (bucket_of, mut next) =
+        (|row: &KeyRow| (row[0] >> shift) as usize % BUCKETS, [0u32; BUCKETS]);
+    rows.iter().for_each(|row| next[bucket_of(row)] += 1);
+    next.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+    for row in rows {
+        let place = &mut next[bucket_of(row)];
+        into[*place as usize] = *row;
+        *place += 1;
+    }
+    let mut start = 0;
+    for end in next {
+        if end - start > 1 {
+            finish(&mut into[start as usize..end as usize]);
+        }
+        start = end;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_sorted_however_many_there_are_and_however_they_repeat() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for count in [0, 1, 2, 3, 100, 5000] {
+            let mut rows = Rows::default();
+            for position in 0..count {
+                let hash = [random.u64(..), random.u64(..3), u64::MAX][random.usize(..3)];
+                rows.keys.push(key_row(hash, random.i64(0..9), position));
+            }
+            let mut expected = rows.keys.clone();
+            expected.sort_unstable();
+            assert_eq!(rows.sorted_keys(), expected);
+        }
     }
 }

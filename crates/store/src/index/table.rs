@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use minicbor::{Decode, Encode};
 
 use super::Run;
-use crate::disk::NamedFile;
+use crate::disk::{NamedFile, SYNC_BYTES};
 use crate::read::Fetched;
 use crate::{Patience, ReadError, StoreError};
 
@@ -14,8 +14,6 @@ pub(super) const BLOCK_BYTES: usize = 4096;
 /// A block ends in a checksum.
 pub(super) const ROW_AREA_BYTES: usize = BLOCK_BYTES - 4;
 const BLOCKS_PER_TRANSFER: usize = 64;
-/// A merged run can be a gigabyte. Synced all at once, it would hold up the syncs of the log.
-const SYNC_BYTES: u64 = 8 << 20;
 
 const fn rows_per_block(words: usize) -> usize {
     ROW_AREA_BYTES / (8 * words)
@@ -98,7 +96,7 @@ impl<'a> TableWriter<'a> {
         }
         if self.buffer.len() >= BLOCKS_PER_TRANSFER * BLOCK_BYTES {
             self.flush()?;
-            if self.written.is_multiple_of(SYNC_BYTES) {
+            if self.written.is_multiple_of(SYNC_BYTES as u64) {
                 self.file.sync()?;
             }
         }

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use crate::format::{BATCH_HEADER_BYTES, BatchHeader, BatchKind, EntryHeader, Flaw};
 use crate::scan::Window;
 use crate::segment::{Place, Segment};
@@ -16,86 +18,87 @@ pub struct Cursor {
     offset: u64,
 }
 
-/// Whole, verified batches that follow each other, as a segment holds them.
+/// A whole, verified batch, as a segment holds it.
+#[derive(Clone)]
+pub struct Written {
+    pub(crate) header: BatchHeader,
+    pub(crate) bytes: Bytes,
+}
+
+/// They follow each other.
 #[derive(Default)]
-pub struct Batches {
-    bytes: Vec<u8>,
-    /// Each header, and where in the bytes it starts.
-    headers: Vec<(BatchHeader, usize)>,
+pub struct Batches(pub Vec<Written>);
+
+impl Written {
+    pub fn index(&self) -> u64 {
+        self.header.index
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 impl Batches {
     /// For bytes from a peer. The error says what is wrong with them.
     pub fn decode(bytes: Vec<u8>, log: LogId) -> Result<Self, &'static str> {
         let length = bytes.len();
-        match Self::take(bytes, log, u64::MAX) {
+        match Self::take(bytes.into(), log, u64::MAX) {
             (_, Some(Flaw::Corrupt(what) | Flaw::Unknown(what))) => Err(what),
-            (batches, None) if batches.bytes.len() == length => Ok(batches),
+            (batches, None) if batches.bytes() == length => Ok(batches),
             _ => Err("a batch is cut short"),
         }
     }
 
     /// As many whole batches below `end_index` as the bytes start with, and any flaw after them.
-    fn take(mut bytes: Vec<u8>, log: LogId, end_index: u64) -> (Self, Option<Flaw>) {
-        let (mut headers, mut start) = (Vec::<(BatchHeader, usize)>::new(), 0);
+    fn take(mut bytes: Bytes, log: LogId, end_index: u64) -> (Self, Option<Flaw>) {
+        let mut batches = Vec::<Written>::new();
         let mut take_all = || {
-            while start + BATCH_HEADER_BYTES <= bytes.len() {
-                let header = BatchHeader::decode(&bytes[start..], log)?;
-                let end = start + header.total_bytes() as usize;
+            while BATCH_HEADER_BYTES <= bytes.len() {
+                let header = BatchHeader::decode(&bytes, log)?;
+                let end = header.total_bytes() as usize;
                 if header.index >= end_index || end > bytes.len() {
                     break;
                 }
-                let follows = headers.last().is_none_or(|(last, _)| {
+                let follows = batches.last().is_none_or(|Written { header: last, .. }| {
                     header.index == last.index + 1 && header.position >= last.end()
                 });
                 if header.kind != BatchKind::Entries || !follows {
                     return Err(Flaw::Corrupt("a batch is out of sequence"));
                 }
-                header
-                    .entries(&bytes[start + BATCH_HEADER_BYTES..end], log)
-                    .try_for_each(|entry| entry.map(drop))?;
-                headers.push((header, start));
-                start = end;
+                let mut entries = header.entries(&bytes[BATCH_HEADER_BYTES..end], log);
+                entries.try_for_each(|entry| entry.map(drop))?;
+                drop(entries);
+                batches.push(Written { header, bytes: bytes.split_to(end) });
             }
             Ok(())
         };
         let flaw = take_all().err();
-        bytes.truncate(start);
-        (Self { bytes, headers }, flaw)
+        (Self(batches), flaw)
     }
 
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.bytes
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|batch| batch.bytes.len()).sum()
     }
 
     /// The index and the term of each.
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = (u64, Term)> {
-        self.headers.iter().map(|(header, _)| (header.index, header.term))
+        self.0.iter().map(|batch| (batch.header.index, batch.header.term))
     }
 
     /// The position after the last entry.
     pub fn end(&self) -> Option<Position> {
-        self.headers.last().map(|(header, _)| header.end())
+        self.0.last().map(|batch| batch.header.end())
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (Position, Entry<'_>)> {
-        let entries = self.headers.iter().flat_map(|(header, start)| {
-            let bytes = &self.bytes[start + BATCH_HEADER_BYTES..][..header.entry_bytes as usize];
-            Entry::decode_all(bytes, None).flatten()
-        });
-        entries.map(|(EntryHeader { position, .. }, entry)| (position, entry))
+        let each = self.0.iter().map(|it| Entry::decode_all(&it.bytes[BATCH_HEADER_BYTES..], None));
+        each.flatten().flatten().map(|(EntryHeader { position, .. }, entry)| (position, entry))
     }
 
     /// Each batch on its own, ready for another replica's log.
-    pub fn split(self) -> Vec<Batch> {
-        if let [(header, _)] = self.headers[..] {
-            return vec![Batch::sealed(header.position, self.bytes)];
-        }
-        let batches = self.headers.iter().map(|(header, start)| {
-            let bytes = &self.bytes[*start..][..header.total_bytes() as usize];
-            Batch::sealed(header.position, bytes.to_vec())
-        });
-        batches.collect()
+    pub fn split(self) -> impl Iterator<Item = Batch> {
+        self.0.into_iter().map(|batch| Batch::sealed(batch.header.position, batch.bytes.into()))
     }
 }
 
@@ -119,8 +122,8 @@ impl Store {
             .map_err(|error| segment.noting(error))?;
         *cursor = Cursor {
             segment: Arc::downgrade(&segment),
-            index: indexes.start + batches.headers.len() as u64,
-            offset: offset + batches.bytes.len() as u64,
+            index: indexes.start + batches.0.len() as u64,
+            offset: offset + batches.bytes() as u64,
         };
         Ok(batches)
     }
@@ -144,10 +147,8 @@ impl Store {
             bytes = file.read(offset..end.min(offset + first.total_bytes()))?;
         }
         // A flaw further on is met when its batch comes first.
-        match Batches::take(bytes, self.log, indexes.end) {
-            (batches, _) if first.index == indexes.start && !batches.headers.is_empty() => {
-                Ok(batches)
-            }
+        match Batches::take(bytes.into(), self.log, indexes.end) {
+            (batches, _) if first.index == indexes.start && !batches.0.is_empty() => Ok(batches),
             (_, flaw) => Err(flawed(flaw.unwrap_or(Flaw::Corrupt("a batch is out of sequence")))),
         }
     }

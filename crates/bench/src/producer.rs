@@ -172,7 +172,11 @@ mod tests {
             window: 4,
         };
         (
-            tokio::join!(producer.run(Stream::Left(stream), timeout), answer(listener, windows)).0,
+            tokio::join!(
+                producer.run(Stream::Left(stream.into()), timeout),
+                answer(listener, windows)
+            )
+            .0,
             tally,
         )
     }

@@ -160,7 +160,7 @@ impl Broker {
         if let Some(due) = delay.due(message.store_time, &self.settings) {
             return self.schedule(message, delay, due);
         }
-        let offset = self.state.queue_mut(message.queue).map_or(0, |queue| queue.end);
+        let offset = self.state.queue(message.queue).map_or(0, |queue| queue.end);
         message.placement = Placement::Queued { offset };
         match message.system_flag & Message::LIGHT {
             0 => self.log_message(&message),

@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use apogee_broker::Refusal;
 use apogee_node::access::Identity;
-use apogee_node::metrics::Request;
+use apogee_node::metrics::{Request, Stopwatch};
 use apogee_node::{Caller, Error, Node, acting};
 use apogee_protocol::Command;
 use apogee_protocol::body::MessageQueue;
 use apogee_protocol::code::request::*;
-use apogee_remoting::{Connection, Reply};
+use apogee_remoting::{Connection, Reply, Taken};
 use apogee_store::QueueKey;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use super::burst::Burst;
 use super::way_back::{ClassicWayBack, Holder};
 use super::{
     Failure, admin, configuration, consume, insight, inspect, lite, lookup, pop, produce, progress,
@@ -114,20 +115,22 @@ impl BrokerSession {
     }
 
     pub fn request(&mut self, seat: usize, request: Command) -> Reply {
-        let timed = Request::of_classic(request.code)
-            .and_then(|kind| Some((kind, self.node.metrics().stopwatch(kind)?)));
-        let reply = self.dispatch(seat, request);
-        let Some((kind, watch)) = timed else { return reply };
-        let watch = watch.held(kind.may_be_held() && matches!(reply, Reply::Later(_)));
-        let stop = |response: Command| {
-            watch.stop(response.code);
-            response
-        };
-        match reply {
-            Reply::Now(response) => Reply::Now(stop(response)),
-            Reply::InOrder(response) => Reply::InOrder(response.map(stop).boxed()),
-            Reply::Later(response) => Reply::Later(response.map(stop).boxed()),
-        }
+        let stopwatch = self.stopwatch(request.code);
+        self.note_kind(seat, &request);
+        timed(self.seats[seat].session.handle(request), stopwatch)
+    }
+
+    #[inline]
+    pub fn burst(&mut self, seat: usize, burst: Burst) -> Taken {
+        let Some(first) = burst.requests.first() else { return Taken::default() };
+        self.note_kind(seat, first);
+        let Taken { promise, reply } = burst.handle(&self.seats[seat].session);
+        Taken { promise, reply: reply.map(|reply| timed(reply, self.stopwatch(first.code))) }
+    }
+
+    fn stopwatch(&self, code: i32) -> Option<(Request, Stopwatch)> {
+        Request::of_classic(code)
+            .and_then(|kind| Some((kind, self.node.metrics().stopwatch(kind)?)))
     }
 
     pub fn congestion(&mut self) -> Option<BoxFuture<'static, ()>> {
@@ -135,7 +138,8 @@ impl BrokerSession {
         self.is_writing.then(|| self.node.congestion().or_else(backlog))?
     }
 
-    fn dispatch(&mut self, seat: usize, request: Command) -> Reply {
+    #[inline]
+    fn note_kind(&mut self, seat: usize, request: &Command) {
         self.oneway = request.is_oneway().then_some(seat);
         self.is_writing = matches!(
             request.code,
@@ -146,7 +150,6 @@ impl BrokerSession {
                 | SEND_REPLY
                 | SEND_REPLY_COMPACT
         );
-        self.seats[seat].session.handle(request)
     }
 }
 
@@ -248,6 +251,20 @@ impl Session {
 
             _ => insight::dispatch(session, request),
         }
+    }
+}
+
+fn timed(reply: Reply, stopwatch: Option<(Request, Stopwatch)>) -> Reply {
+    let Some((kind, watch)) = stopwatch else { return reply };
+    let watch = watch.held(kind.may_be_held() && matches!(reply, Reply::Later(_)));
+    let stop = |response: Command| {
+        watch.stop(response.code);
+        response
+    };
+    match reply {
+        Reply::Now(response) => Reply::Now(stop(response)),
+        Reply::InOrder(response) => Reply::InOrder(response.map(stop).boxed()),
+        Reply::Later(response) => Reply::Later(response.map(stop).boxed()),
     }
 }
 

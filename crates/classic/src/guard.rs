@@ -13,18 +13,20 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use apogee_node::access::{Denied, Identity, Proof, Resource};
-use apogee_node::{Arrival, Error, Host, NameServer, Node};
+use apogee_node::{Arrival, Error, Host, NameServer, Node, Witness};
 use apogee_protocol::code::request::{CLUSTER_INFO, HEARTBEAT, LIST_KEY_VALUES, ROUTE};
 use apogee_protocol::code::response;
 use apogee_protocol::insight::code::FINDINGS;
 use apogee_protocol::{Command, DecodeError, roll};
-use apogee_remoting::{Connection, Reply, Room, Service};
+use apogee_remoting::{Connection, Reply, Room, Service, Taken};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use gaps::{Asked, Door};
 use need::{Need, StoredMessage};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
+use crate::burst::{self, Burst};
 use crate::patient::Patient;
 use crate::{BrokerSession, Failure, NameServerSession};
 
@@ -54,6 +56,12 @@ pub fn name_server_session(
 
 /// The response to a request that does not reach its handler.
 struct Refused(Failure);
+
+impl From<Refused> for Reply {
+    fn from(Refused(why): Refused) -> Self {
+        Self::Now(why.into())
+    }
+}
 
 impl From<Denied> for Refused {
     fn from(denied: Denied) -> Self {
@@ -116,15 +124,68 @@ impl GuardedBroker {
             response.map(|outcome| outcome.unwrap_or_else(|Refused(why)| why.into())).boxed(),
         ))
     }
+
+    /// The first request is checked as any other, and the rest go with it if they are its like.
+    #[inline]
+    fn admit_burst(&self, first: &Command, requests: &[Command]) -> Result<Taken, Refused> {
+        let began = Instant::now();
+        let who = self.node.authenticate(Proof::Classic(first), self.peer)?;
+        let mut session = self.session.lock();
+        let seat = session.seat(&who, first)?;
+        match table::broker(first.code) {
+            Some(needs) if Need::check_all(needs, &who, Some(&self.node), first)?.is_none() => {}
+            _ => return Ok(Taken::default()),
+        }
+        let requests = &requests[..1 + self.node.count_from_same(&who, &requests[1..])];
+        let burst = Burst { requests, is_unrestricted: who.is_unrestricted(), began };
+        Ok(match session.burst(seat, burst) {
+            Taken { promise: None, reply: None } => session.request(seat, first.clone()).into(),
+            taken => taken,
+        })
+    }
+
+    fn asked(&self, request: &Command) -> Asked {
+        Asked {
+            door: Door::Broker,
+            code: request.code,
+            language: request.language,
+            peer: self.peer,
+        }
+    }
+
+    #[inline]
+    fn finish(
+        &self,
+        (witness, asked, is_oneway): (Witness, Asked, bool),
+        mut reply: Reply,
+    ) -> Reply {
+        let code = asked.code;
+        asked.review(&mut reply, &self.node.configuration().gaps);
+        if is_oneway { reply } else { vouching::vouched(&self.node, witness, code, reply) }
+    }
 }
 
 impl Service for GuardedBroker {
     fn request(&mut self, request: Command) -> Reply {
-        let (witness, code, is_oneway) = (self.node.witness(), request.code, request.is_oneway());
-        let asked = Asked { door: Door::Broker, code, language: request.language, peer: self.peer };
-        let mut reply = self.admit(request).unwrap_or_else(|Refused(why)| Reply::Now(why.into()));
-        asked.review(&mut reply, &self.node.configuration().gaps);
-        if is_oneway { reply } else { vouching::vouched(&self.node, witness, code, reply) }
+        let (witness, asked, is_oneway) =
+            (self.node.witness(), self.asked(&request), request.is_oneway());
+        let reply = self.admit(request).unwrap_or_else(Reply::from);
+        self.finish((witness, asked, is_oneway), reply)
+    }
+
+    #[inline]
+    fn burst(&mut self, requests: &[Command]) -> Taken {
+        let Some(first) = requests.first().filter(|first| burst::suits(first.code)) else {
+            return Taken::default();
+        };
+        let witness = self.node.witness();
+        let admitted = self.admit_burst(first, requests);
+        let Taken { promise, reply } = admitted.unwrap_or_else(|why| Reply::from(why).into());
+        let next = requests.get(promise.as_ref().map_or(0, |promise| promise.answers.count()));
+        let reply = reply.zip(next).map(|(reply, request)| {
+            self.finish((witness, self.asked(request), request.is_oneway()), reply)
+        });
+        Taken { promise, reply }
     }
 
     fn congestion(&mut self) -> Option<BoxFuture<'static, ()>> {
@@ -183,7 +244,7 @@ impl Service for GuardedNameServer {
                     None => reply,
                 }
             }
-            Err(Refused(why)) => Reply::Now(why.into()),
+            Err(refused) => refused.into(),
         };
         asked.review(&mut reply, &self.host.gaps);
         reply

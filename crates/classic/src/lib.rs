@@ -2,6 +2,7 @@
 
 mod admin;
 mod broker;
+mod burst;
 mod cluster;
 mod configuration;
 mod consume;

@@ -58,6 +58,11 @@ impl<S: Service> Service for Reticent<S> {
         }))
     }
 
+    #[inline]
+    fn burst(&mut self, requests: &[Command]) -> apogee_remoting::Taken {
+        self.0.burst(requests)
+    }
+
     fn congestion(&mut self) -> Option<BoxFuture<'static, ()>> {
         self.0.congestion()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use apogee_node::Node;
 use apogee_protocol::code::request::{BROKER_CONFIG, RUNTIME_INFO};
 use apogee_protocol::{Command, cluster, decree, insight};
-use apogee_remoting::{Reply, Room, Service};
+use apogee_remoting::{Reply, Room, Service, Taken};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -67,6 +67,12 @@ impl<S: Service + 'static> Service for Patient<S> {
         }
         let stopped = || Reply::Now(Failure::from(apogee_node::Error::Stopping).into());
         self.with(|session| session.request(request)).unwrap_or_else(stopped)
+    }
+
+    #[inline]
+    fn burst(&mut self, requests: &[Command]) -> Taken {
+        let may_go = !self.node.is_behind() && self.last.is_none();
+        self.with(|session| may_go.then(|| session.burst(requests))).flatten().unwrap_or_default()
     }
 
     fn congestion(&mut self) -> Option<BoxFuture<'static, ()>> {

@@ -12,8 +12,10 @@ use apogee_protocol::body::{
 use apogee_protocol::code::response;
 use apogee_protocol::header::*;
 use apogee_protocol::pop::{ORDERED_REVIVE_QUEUE, Receipt};
+use apogee_remoting::{Answers, Taken};
 
 use super::broker::Session;
+use super::burst::Burst;
 use super::{Failure, Response, duration_of, lite};
 
 /// More than a group can have out on one queue.
@@ -141,6 +143,30 @@ pub async fn acknowledge(session: &Session, request: &Command) -> Response {
     let (settle, offset) = lease(&header, &topic)?;
     session.node.acknowledge([(settle, vec![offset])]).map_err(lease_failure)?.await?;
     Ok(Command::success())
+}
+
+/// Logs one entry for each pop. After a refusal it takes none, since acknowledging twice is no error.
+pub fn acknowledge_all(session: &Session, burst: Burst) -> Option<Taken> {
+    let mut answers = Answers::with_capacity(burst.requests.len());
+    let mut leases = Vec::<(Settle, Vec<u64>)>::new();
+    for request in burst.requests {
+        let Ok(ChildOf { child: None }) = request.header() else { break };
+        let Ok(header) = request.header::<LeaseRequest>() else { break };
+        let Ok((settle, offset)) = lease(&header, header.topic) else { break };
+        let is_alike =
+            |(first, _): &(Settle, _)| (first.group, first.topic) == (settle.group, settle.topic);
+        if !burst.is_unrestricted && !leases.first().is_none_or(is_alike) {
+            break;
+        }
+        match leases.iter_mut().rfind(|(known, _)| *known == settle) {
+            Some((_, offsets)) if offsets.contains(&offset) => {}
+            Some((_, offsets)) => offsets.push(offset),
+            None => leases.push((settle, vec![offset])),
+        }
+        answers.push(request, &());
+    }
+    let ended = (!leases.is_empty()).then(|| session.node.acknowledge(leases))?.ok()?;
+    Some(Taken { promise: burst.promise(&session.node, answers, ended), reply: None })
 }
 
 pub async fn abandon(session: &Session, request: &Command) -> Response {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_broker::{Draft, HalfId, Refusal, Send, Stored, Template};
-use apogee_node::{Admission, Outcome, PATIENCE, Turn, acting};
+use apogee_node::{Admitted, Hindrance, Outcome, PATIENCE, Turn, acting};
 use apogee_protocol::batch::BatchItem;
 use apogee_protocol::code::response;
 use apogee_protocol::header::{
@@ -12,11 +12,12 @@ use apogee_protocol::header::{
 };
 use apogee_protocol::record::system_flag;
 use apogee_protocol::{Command, OffsetId, Properties, RecallHandle, name};
-use apogee_remoting::Reply;
+use apogee_remoting::{Answers, Reply, Taken};
 use futures_util::FutureExt;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::broker::Session;
+use super::burst::Burst;
 use super::{Failure, Response, start};
 
 /// Nobody waits for a oneway send, and a refusal would lose it unseen.
@@ -26,7 +27,47 @@ const PATIENCE_MAX: Duration = Duration::from_secs(10);
 type Drafts<'a> = SmallVec<[Draft<'a>; 1]>;
 type Results = SmallVec<[Stored; 1]>;
 
-/// The hot path. Nothing of the request is kept while its reply waits for the log.
+/// The hot path. Nothing of the requests is kept while their answers wait for the log.
+pub fn send_all(session: &Arc<Session>, burst: Burst) -> Option<Taken> {
+    let Burst { requests, is_unrestricted, .. } = burst;
+    let mut headers = SmallVec::<[(SendRequest, usize); 1]>::with_capacity(requests.len());
+    let mut drafts = Drafts::with_capacity(requests.len());
+    for request in requests {
+        let (Ok(header), start) = (request.header::<SendRequest>(), drafts.len()) else { break };
+        let is_alike = headers.first().is_none_or(|(first, _)| {
+            (is_unrestricted || header.topic == first.topic)
+                && patience(request, &header) == patience(&requests[0], first)
+        });
+        if !is_alike
+            || add_drafts(session, &header, &request.body, &mut drafts).is_err()
+            || drafts[start..].iter().any(|draft| draft.recalled_key.is_some())
+        {
+            break;
+        }
+        headers.push((header, drafts.len() - start));
+    }
+    let (patience, mut rest) = (patience(requests.first()?, &headers.first()?.0), &drafts[..]);
+    let sends: SmallVec<[Send; 1]> = (headers.iter())
+        .map(|(header, count)| {
+            to_send(session, header, rest.split_off(..*count).unwrap_or_default())
+        })
+        .collect();
+    let mut stored = Results::with_capacity(drafts.len());
+    let admitted = session.node.admit(&session.caller, &sends, patience, |one| stored.push(one));
+    let Admitted { count, stored: durable, hindrance } = admitted.ok()?;
+
+    let (mut answers, mut ids, mut rest) =
+        (Answers::with_capacity(count), String::new(), &stored[..]);
+    for ((request, (header, _)), send) in requests.iter().zip(&headers).zip(&sends[..count]) {
+        let own = rest.split_off(..send.drafts.len()).unwrap_or_default();
+        let (unique_key, handle) = tokens(session, header, send.drafts, own);
+        answers.push(request, &receipt(session, own, (unique_key, handle.as_deref()), &mut ids));
+    }
+    let reply = hindrance.map(|it| overcome(session, &requests[count], it, patience));
+    Some(Taken { promise: burst.promise(&session.node, answers, durable), reply })
+}
+
+/// For a send that is large or unusual, or comes through another door.
 pub fn send(session: &Arc<Session>, request: &Command) -> Result<Reply, Failure> {
     let header: SendRequest = request.header()?;
     let drafts = drafts(session, &header, &request.body)?;
@@ -38,37 +79,52 @@ pub fn send(session: &Arc<Session>, request: &Command) -> Result<Reply, Failure>
             async move { recall_by_send(&session, &topic, &key).await },
         )));
     }
-    let mut stored = Results::new();
-    let send = to_send(session, &header, &drafts);
-    let patience = match header.patience_millis {
+    let (mut stored, patience) = (Results::new(), patience(request, &header));
+    let sends = [to_send(session, &header, &drafts)];
+    let admitted = session.node.admit(&session.caller, &sends, patience, |one| stored.push(one))?;
+    if let Some(hindrance) = admitted.hindrance {
+        return Ok(overcome(session, request, hindrance, patience));
+    }
+    let response = response_to(session, &header, &drafts, &stored);
+    let answer = |outcome: Result<(), _>| {
+        outcome.map_or_else(|error| Failure::from(error).into(), |()| response)
+    };
+    Ok(Reply::InOrder(admitted.stored.map(answer).boxed()))
+}
+
+#[inline]
+fn patience(request: &Command, header: &SendRequest) -> Duration {
+    match header.patience_millis {
         _ if request.is_oneway() => ONEWAY_PATIENCE,
         Some(millis) => Duration::from_millis(millis.into()).min(PATIENCE_MAX),
         None => PATIENCE,
-    };
-    match session.node.admit(&session.caller, &send, patience, |one| stored.push(one))? {
-        Admission::Refused(refusal) => {
+    }
+}
+
+fn overcome(
+    session: &Arc<Session>,
+    request: &Command,
+    hindrance: Hindrance,
+    patience: Duration,
+) -> Reply {
+    match hindrance {
+        Hindrance::Refused(refusal) => Reply::Now(Failure::from(refusal).into()),
+        Hindrance::TooLate(refusal) => {
             let node = session.node.clone();
-            Ok(start(async move {
+            start(async move {
                 node.pause(patience).await;
                 Err(refusal.into())
-            }))
-        }
-        Admission::Decided(durable) => {
-            let response = response_to(session, &header, &drafts, &stored);
-            let answer = |outcome: Result<(), _>| {
-                outcome.map_or_else(|error| Failure::from(error).into(), |()| response)
-            };
-            Ok(Reply::InOrder(durable.map(answer).boxed()))
+            })
         }
         // It ends with its connection: a sender that has hung up will send again, and this copy
         // would land behind that one, and behind what followed it.
-        Admission::Waiting(turn) if !request.is_oneway() => {
-            Ok(start(send_in_turn(session.clone(), request.clone(), turn)))
+        Hindrance::Waiting(turn) if !request.is_oneway() => {
+            start(send_in_turn(session.clone(), request.clone(), turn))
         }
-        Admission::Waiting(turn) => {
+        Hindrance::Waiting(turn) => {
             // A task, so that a oneway send is stored even if its connection ends right after it.
             let task = tokio::spawn(send_in_turn(session.clone(), request.clone(), turn));
-            Ok(start(async { task.await.map_err(|_| apogee_node::Error::Stopping)? }))
+            start(async { task.await.map_err(|_| apogee_node::Error::Stopping)? })
         }
     }
 }
@@ -146,7 +202,12 @@ pub async fn spread(session: &Session, request: &Command) -> Response {
 async fn recall_by_send(session: &Session, topic: &str, key: &str) -> Response {
     let key = key.strip_prefix(topic).and_then(|rest| rest.strip_prefix('+')).unwrap_or(key);
     let stored = session.node.recall(&session.caller, topic, key).await?;
-    Ok(receipt(session, &[stored], None, None))
+    Ok(Command::success().with_header(&receipt(
+        session,
+        &[stored],
+        (None, None),
+        &mut String::new(),
+    )))
 }
 
 fn drafts<'a>(
@@ -154,18 +215,25 @@ fn drafts<'a>(
     header: &SendRequest<'a>,
     body: &'a [u8],
 ) -> Result<Drafts<'a>, Refusal> {
+    let mut drafts = Drafts::new();
+    add_drafts(session, header, body, &mut drafts).map(|()| drafts)
+}
+
+#[inline]
+fn add_drafts<'a>(
+    session: &Session,
+    header: &SendRequest<'a>,
+    body: &'a [u8],
+    drafts: &mut Drafts<'a>,
+) -> Result<(), Refusal> {
     let (settings, user) = (session.node.settings(), session.node.sender(&session.caller));
+    let mut add = |flag, body, properties| {
+        let draft = Draft::new(flag, body, properties, settings)?;
+        drafts.push(draft.sent_by(header.producer_group).signed_by(user)?);
+        Ok(())
+    };
     if !header.batch {
-        return Ok(smallvec![
-            Draft::new(
-                header.flag,
-                body,
-                Properties(header.properties.unwrap_or_default()),
-                settings
-            )?
-            .sent_by(header.producer_group)
-            .signed_by(user)?
-        ]);
+        return add(header.flag, body, Properties(header.properties.unwrap_or_default()));
     }
     if body.len() > settings.body_bytes_max {
         let cause = format!(
@@ -177,13 +245,10 @@ fn drafts<'a>(
     }
     let items =
         BatchItem::decode_all(body).map_err(|error| Refusal::IllegalMessage(error.to_string()))?;
-    items
-        .into_iter()
-        .map(|item| Draft::new(item.flag, item.body, item.properties, settings))
-        .map(|draft| draft?.sent_by(header.producer_group).signed_by(user))
-        .collect()
+    items.into_iter().try_for_each(|item| add(item.flag, item.body, item.properties))
 }
 
+#[inline]
 fn to_send<'a>(session: &Session, header: &SendRequest<'a>, drafts: &'a [Draft<'a>]) -> Send<'a> {
     let queues = header.default_queue_count.and_then(|count| count.try_into().ok()).unwrap_or(0);
     Send {
@@ -205,37 +270,50 @@ fn response_to(
     drafts: &[Draft],
     stored: &[Stored],
 ) -> Command {
-    let (unique_key, recall_handle) = match (drafts, stored) {
+    let ((unique_key, handle), ids) = (tokens(session, header, drafts, stored), &mut String::new());
+    Command::success().with_header(&receipt(session, stored, (unique_key, handle.as_deref()), ids))
+}
+
+/// The unique key and the recall handle.
+#[inline]
+fn tokens<'a>(
+    session: &Session,
+    header: &SendRequest,
+    drafts: &[Draft<'a>],
+    stored: &[Stored],
+) -> (Option<&'a str>, Option<String>) {
+    match (drafts, stored) {
         ([draft], [stored]) if !header.batch => {
             (draft.unique_key, draft.recall_handle(header.topic, stored, session.node.settings()))
         }
         _ => (None, None),
-    };
-    receipt(session, stored, unique_key, recall_handle.as_deref())
+    }
 }
 
-fn receipt(
+#[inline]
+fn receipt<'a>(
     session: &Session,
     stored: &[Stored],
-    unique_key: Option<&str>,
-    recall_handle: Option<&str>,
-) -> Command {
-    let mut offset_ids = String::with_capacity(stored.len() * 57);
+    (unique_key, recall_handle): (Option<&'a str>, Option<&'a str>),
+    offset_ids: &'a mut String,
+) -> SendResponse<'a> {
+    offset_ids.clear();
+    offset_ids.reserve(stored.len() * 57);
     for one in stored {
         OffsetId { store_host: session.caller.store_host, physical_offset: one.position }
-            .append_to(&mut offset_ids);
+            .append_to(offset_ids);
         offset_ids.push(',');
     }
     offset_ids.pop();
     let (queue_id, queue_offset) =
         stored.first().map_or((0, 0), |first| (first.queue as i32, first.offset));
-    Command::success().with_header(&SendResponse {
-        offset_ids: &offset_ids,
+    SendResponse {
+        offset_ids,
         queue_id,
         queue_offset,
         transaction_id: unique_key,
         recall_handle,
         region: Some(name::DEFAULT_REGION),
         trace_on: Some(true),
-    })
+    }
 }

@@ -13,7 +13,7 @@ use apogee_node::{Arrival, Error, Node};
 use apogee_protocol::code::{request::*, response};
 use apogee_protocol::header::{PullRequest, pull_flag};
 use apogee_protocol::{Command, cluster};
-use apogee_remoting::{Connection, Reply, Room, Service};
+use apogee_remoting::{Connection, Reply, Room, Service, Taken};
 use apogee_replica::{Leader, Relayed};
 pub use courier::Origin;
 use courier::{Courier, Job};
@@ -26,7 +26,7 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::{Failure, guard, offset_queries};
+use crate::{Failure, burst, guard, offset_queries};
 
 pub struct ReplicaSession {
     shared: Arc<Shared>,
@@ -54,6 +54,18 @@ struct Shared {
 impl Shared {
     fn is_used(&self) -> bool {
         self.users.is_none() || self.use_of_member.get().is_some()
+    }
+
+    /// Whether the next request is this member's own, in which case that counts as a use.
+    #[inline]
+    fn serves_here(&self) -> bool {
+        let serves = self.node.is_leader()
+            && self.is_home.load(Ordering::Acquire)
+            && self.waiting.load(Ordering::Acquire) == 0;
+        if serves {
+            self.note_use();
+        }
+        serves
     }
 
     #[inline]
@@ -102,17 +114,13 @@ impl ReplicaSession {
 
     #[inline]
     fn route(&self, request: Command) -> Reply {
-        let Shared { node, local, heartbeat, is_home, waiting, .. } = &*self.shared;
+        let Shared { local, heartbeat, .. } = &*self.shared;
         match request.code {
             HEARTBEAT => *heartbeat.lock() = Some(request.clone()),
             UNREGISTER_CLIENT => *heartbeat.lock() = None,
             _ => {}
         }
-        if node.is_leader()
-            && is_home.load(Ordering::Acquire)
-            && waiting.load(Ordering::Acquire) == 0
-        {
-            self.shared.note_use();
+        if self.shared.serves_here() {
             return local.lock().request(request);
         }
         self.as_follower(request)
@@ -174,6 +182,14 @@ impl Service for ReplicaSession {
         let (shared, jobs) = (self.shared.clone(), self.jobs.clone());
         let first = self.route(request.clone());
         offset_queries::insist(first, move || pass_on(&shared, &jobs, request.clone()))
+    }
+
+    fn burst(&mut self, requests: &[Command]) -> Taken {
+        match requests.first().is_some_and(|it| burst::suits(it.code)) && self.shared.serves_here()
+        {
+            true => self.shared.local.lock().burst(requests),
+            false => Taken::default(),
+        }
     }
 
     fn congestion(&mut self) -> Option<BoxFuture<'static, ()>> {

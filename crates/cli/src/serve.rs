@@ -6,7 +6,7 @@ use std::io::{IsTerminal, Write};
 
 use apogee_server::{ErrorKind, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::runtime::{self, Runtime};
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -32,7 +32,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
 
 fn serve(configuration: &Configuration) -> anyhow::Result<()> {
     raise_descriptor_limit();
-    let pool = pool()?;
+    let loops = apogee_server::further_loops()?;
     apogee_server::run_event_loop(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -44,7 +44,8 @@ fn serve(configuration: &Configuration) -> anyhow::Result<()> {
         };
         // Files are read again when they change, so a hangup asks for nothing.
         let _ignored = signal(SignalKind::hangup())?;
-        let builder = configuration.builder()?.pool(pool.as_ref().map(Runtime::handle).cloned());
+        let builder =
+            configuration.builder()?.loops(loops.iter().map(Runtime::handle).cloned().collect());
         // A blank replica waits for its peers, for as long as that takes.
         let started = tokio::select! {
             started = builder.start() => started,
@@ -73,13 +74,6 @@ fn serve(configuration: &Configuration) -> anyhow::Result<()> {
         tracing::info!("stopped cleanly");
         Ok(())
     })?
-}
-
-/// The event loop takes one core. The others are for the connections that it cannot keep up with.
-fn pool() -> std::io::Result<Option<Runtime>> {
-    let cores = std::thread::available_parallelism()?.get() - 1;
-    let start = || runtime::Builder::new_multi_thread().worker_threads(cores).enable_all().build();
-    (cores > 0).then(start).transpose()
 }
 
 fn start_logging(settings: &Settings) {

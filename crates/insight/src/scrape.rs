@@ -79,6 +79,10 @@ impl Insight<'_> {
     }
 
     fn write_timings(&self, text: &mut Exposition) {
+        text.counter("apogee_ordering_seconds_total", "Time in the stages that use only one core.");
+        for (stage, time) in ["decide", "write"].into_iter().zip(self.node.ordering_time()) {
+            text.sample(&[("stage", stage)], time.as_secs_f64());
+        }
         text.histogram("apogee_fsync_duration_seconds", "Time that a sync of the log takes.");
         write_latency(text, &[], &self.node.metrics().fsyncs(), 1e6);
         text.histogram("rocketmq_rpc_latency_milliseconds", "Time from a request to its response.");

@@ -106,6 +106,11 @@ impl<'a> Lens<'a> {
         self.0.now()
     }
 
+    /// The time so far of the two things that only one thread can do: to decide, and to write.
+    pub fn ordering_time(self) -> [std::time::Duration; 2] {
+        [self.0.core.lock().held, self.0.store.writing_time()]
+    }
+
     pub fn retention_millis(self) -> Millis {
         self.0.retention_millis()
     }

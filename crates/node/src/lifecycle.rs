@@ -185,6 +185,7 @@ impl Node {
                 cuts: Vec::new(),
                 is_writer_called: true,
                 is_closed: false,
+                held: Default::default(),
             }),
             clients: Mutex::default(),
             store,

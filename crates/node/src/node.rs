@@ -1,5 +1,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use apogee_broker::{Broker, Event, Now, Refusal, Role, Settings};
 use apogee_store::{Millis, Observer, Position, Store, StoreError};
@@ -70,6 +71,8 @@ pub(crate) struct Core {
     pub is_writer_called: bool,
     /// Nothing more is decided, and the writer ends after the open batch.
     pub is_closed: bool,
+    /// For decisions and commits.
+    pub held: Duration,
 }
 
 impl Node {
@@ -84,7 +87,12 @@ impl Node {
     }
 
     pub fn now(&self) -> Now {
-        Now { time: self.clock.time(), uptime: self.started.elapsed().as_millis() as Millis }
+        self.now_at(self.started.elapsed())
+    }
+
+    #[inline]
+    fn now_at(&self, uptime: Duration) -> Now {
+        Now { time: self.clock.time(), uptime: uptime.as_millis() as Millis }
     }
 
     /// Resolves when a slow disk has caught up, or is `None` if it is not behind.
@@ -144,15 +152,15 @@ impl Node {
             return Err(Error::Stopping);
         }
         let before = core.broker.appended();
-        let now = self.now();
+        let began = self.started.elapsed();
+        let now = self.now_at(began);
         core.broker.set_time(now.time);
         let _ = ACTOR.try_with(|actor| core.broker.act_for(actor.clone(), now));
         let result = operation(&mut core, now);
-        if let (Some(actor), Err(Error::Refused(refusal))) = (core.broker.stop_acting(), &result)
-            && let Some(cause) = Cause::of(refusal)
-        {
-            self.access().tenants.of(actor.user.as_deref()).refuse(cause);
+        if let (Some(actor), Err(Error::Refused(refusal))) = (core.broker.stop_acting(), &result) {
+            self.note_refusal(actor.user.as_deref(), refusal);
         }
+        core.held += self.started.elapsed() - began;
         let after = core.broker.appended();
         if after > before {
             self.appended.store(after, Ordering::Release);
@@ -162,6 +170,12 @@ impl Node {
             }
         }
         result
+    }
+
+    pub(crate) fn note_refusal(&self, user: Option<&str>, refusal: &Refusal) {
+        if let Some(cause) = Cause::of(refusal) {
+            self.access().tenants.of(user).refuse(cause);
+        }
     }
 
     /// Looks at the broker under the lock.
@@ -175,7 +189,7 @@ impl Observer for Node {
     fn committed(&self, position: Position) {
         let (mut woken, mut topic_events, mut records) = (Vec::new(), Vec::new(), Vec::new());
         let mut core = self.core.lock();
-        let Core { broker, waiters, .. } = &mut *core;
+        let (began, Core { broker, waiters, .. }) = (Instant::now(), &mut *core);
         broker.commit(position, |event| match event {
             Event::Arrived(queue, _) | Event::Released(queue) => waiters.take(queue, &mut woken),
             Event::Recorded(record) => records.push(record),
@@ -188,6 +202,7 @@ impl Observer for Node {
         topic_events.into_iter().for_each(|event| self.registrar.topic_event(broker, event));
         self.archiving.follow(broker, &self.store);
         self.keeps_trail.store(broker.format_level() >= 2, Ordering::Relaxed);
+        core.held += began.elapsed();
         drop(core);
         records.iter().for_each(|record| self.note_recorded(record));
         self.watermark.advance(position);

@@ -17,6 +17,7 @@ mod redrive;
 mod repeats;
 mod replies;
 mod scan;
+mod send;
 mod start;
 
 pub use apogee_broker::Selection;
@@ -29,9 +30,10 @@ pub use offsets::ResetTo;
 pub use pace::PATIENCE;
 pub(crate) use peek::Polls;
 pub use pop::Popped;
-pub use produce::{Admission, Outcome};
+pub use produce::Outcome;
 pub use pull::{Pull, Pulled};
 pub(crate) use scan::{Budget, Stretch, scan, slots_at};
+pub use send::{Admitted, Hindrance};
 
 /// A held pull or pop looks again this often, which shows that its cohort is still there.
 const LOOK_INTERVAL: std::time::Duration = std::time::Duration::from_secs(30);

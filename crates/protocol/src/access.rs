@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 pub use signature::{
-    Credentials, GrpcSignature, RELAYED_FIELD, VOUCHER_FIELD, is_signed_with, secret_proof, signer,
+    Credentials, GrpcSignature, RELAYED_FIELD, SigningKey, VOUCHER_FIELD, is_signed_with,
+    secret_proof, signer,
 };
 
 pub mod code {

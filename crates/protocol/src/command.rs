@@ -35,6 +35,7 @@ impl Language {
         code.map_or(Self::OTHER, |code| Self(code as u8))
     }
 
+    #[inline]
     pub fn name(self) -> &'static str {
         Self::NAMES.get(usize::from(self.0)).unwrap_or(&"OTHER")
     }
@@ -112,14 +113,17 @@ impl Command {
         crate::json::decode(&self.body)
     }
 
+    #[inline]
     pub fn is_response(&self) -> bool {
         self.flag & RESPONSE_FLAG != 0
     }
 
+    #[inline]
     pub fn is_oneway(&self) -> bool {
         self.flag & ONEWAY_FLAG != 0
     }
 
+    #[inline]
     pub fn mark_response(&mut self) {
         self.flag = RESPONSE_FLAG;
     }

@@ -6,7 +6,7 @@ mod json_header;
 
 use bytes::{Buf, BufMut, BytesMut};
 
-use crate::{Command, DecodeError, Encoding};
+use crate::{Command, DecodeError, Encoding, Header};
 
 /// The largest frame that the Java client reads or writes.
 pub const FRAME_BYTES_MAX: usize = 16 << 20;
@@ -54,18 +54,36 @@ pub fn decode(input: &mut BytesMut) -> Result<Option<Command>, DecodeError> {
 
 /// Writes all of a frame but its body, which the caller may then copy or send by reference.
 pub fn encode_head(command: &Command, output: &mut Vec<u8>) {
-    let start = output.len();
-    output.put_u64(0);
     // The binary header has 16 bits for the code, which the pop requests do not fit.
     let binary = command.encoding == Encoding::Binary && i16::try_from(command.code).is_ok();
-    if binary {
-        binary_header::encode(command, output);
-    } else {
-        json_header::encode(command, output);
-    }
+    let encode = if binary { binary_header::encode } else { json_header::encode };
+    framed((binary, command.body.len()), output, |output| encode(command, output));
+}
+
+/// Writes a success with this header in answer to a request, with no command in between.
+#[inline]
+pub fn encode_success<'a>(request: &Command, header: &impl Header<'a>, output: &mut Vec<u8>) {
+    let mut success = Command { opaque: request.opaque, ..Command::success() };
+    success.mark_response();
+    let binary = request.encoding == Encoding::Binary;
+    framed((binary, 0), output, |output| match binary {
+        true => binary_header::encode_with(&success, output, |fields| header.write(fields)),
+        false => json_header::encode_with(&success, output, |fields| header.write(fields)),
+    });
+}
+
+#[inline(always)]
+fn framed(
+    (binary, body_bytes): (bool, usize),
+    output: &mut Vec<u8>,
+    write_header: impl FnOnce(&mut Vec<u8>),
+) {
+    let start = output.len();
+    output.put_u64(0);
+    write_header(output);
     let header_bytes = output.len() - start - PREFIX_BYTES;
     let mut prefix = &mut output[start..];
-    prefix.put_u32((4 + header_bytes + command.body.len()) as u32);
+    prefix.put_u32((4 + header_bytes + body_bytes) as u32);
     prefix.put_u32(u32::from(binary) << 24 | header_bytes as u32);
 }
 

@@ -4,13 +4,30 @@ use crate::{DecodeError, Fields};
 
 pub trait Header<'a>: Sized {
     fn read(fields: &'a Fields) -> Result<Self, DecodeError>;
-    fn write(&self, fields: &mut Fields);
+    fn write(&self, fields: &mut impl Sink);
+}
+
+/// Takes the fields of a header, whose names never need escapes.
+pub trait Sink {
+    fn reserve(&mut self, _fields: usize) {}
+    /// For a value that needs no escapes either.
+    fn plain(&mut self, name: &str, value: &str);
+    fn text(&mut self, name: &str, value: &str);
+}
+
+/// No fields.
+impl Header<'_> for () {
+    fn read(_: &Fields) -> Result<Self, DecodeError> {
+        Ok(())
+    }
+
+    fn write(&self, _: &mut impl Sink) {}
 }
 
 /// A type that travels as the text of one field. `Option` makes the field optional.
 trait Value<'a>: Sized {
     fn read(text: Option<&'a str>, name: &'static str) -> Result<Self, DecodeError>;
-    fn write(&self, name: &str, fields: &mut Fields);
+    fn write(&self, name: &str, fields: &mut impl Sink);
 }
 
 impl<'a> Value<'a> for &'a str {
@@ -23,9 +40,8 @@ impl<'a> Value<'a> for &'a str {
     }
 
     #[inline(always)]
-    fn write(&self, name: &str, fields: &mut Fields) {
-        fields.note_escapes(self);
-        fields.push_plain(name, self);
+    fn write(&self, name: &str, fields: &mut impl Sink) {
+        fields.text(name, self);
     }
 }
 
@@ -37,8 +53,8 @@ impl Value<'_> for bool {
     }
 
     #[inline(always)]
-    fn write(&self, name: &str, fields: &mut Fields) {
-        fields.push_plain(name, if *self { "true" } else { "false" });
+    fn write(&self, name: &str, fields: &mut impl Sink) {
+        fields.plain(name, if *self { "true" } else { "false" });
     }
 }
 
@@ -49,7 +65,7 @@ impl<'a, T: Value<'a>> Value<'a> for Option<T> {
     }
 
     #[inline(always)]
-    fn write(&self, name: &str, fields: &mut Fields) {
+    fn write(&self, name: &str, fields: &mut impl Sink) {
         if let Some(value) = self {
             value.write(name, fields);
         }
@@ -65,8 +81,8 @@ macro_rules! integer_values {
             }
 
             #[inline(always)]
-            fn write(&self, name: &str, fields: &mut Fields) {
-                fields.push_plain(name, itoa::Buffer::new().format(*self));
+            fn write(&self, name: &str, fields: &mut impl Sink) {
+                fields.plain(name, itoa::Buffer::new().format(*self));
             }
         }
     )*};
@@ -88,6 +104,7 @@ macro_rules! headers {
         }
 
         impl<'a> $crate::Header<'a> for $header $(<$lifetime>)? {
+            #[inline]
             fn read(fields: &'a $crate::Fields) -> Result<Self, $crate::DecodeError> {
                 $(let mut $field = None;)*
                 for (name, value) in fields.by_raw_name() {
@@ -100,9 +117,9 @@ macro_rules! headers {
                 Ok(Self { $($field: $crate::header::Value::read($field, stringify!($field))?,)* })
             }
 
-            fn write(&self, fields: &mut $crate::Fields) {
-                let count = [$($name),*].len();
-                fields.reserve(count, count * 32);
+            #[inline]
+            fn write(&self, fields: &mut impl $crate::header::Sink) {
+                fields.reserve([$($name),*].len());
                 $($crate::header::Value::write(&self.$field, $name, fields);)*
             }
         }

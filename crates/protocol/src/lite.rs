@@ -55,15 +55,20 @@ impl<'a> Name<'a> {
             _ => Self::Plain(rest),
         })
     }
+
+    /// Together they are its whole name.
+    #[inline]
+    pub fn parts(self) -> [&'a str; 5] {
+        match self {
+            Self::Child { parent, child } => [PREFIX, "$", parent, "$", child],
+            Self::Plain(rest) => [PREFIX, rest, "", "", ""],
+        }
+    }
 }
 
 impl std::fmt::Display for Name<'_> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let parts: &[&str] = match *self {
-            Self::Child { parent, child } => &[PREFIX, "$", parent, "$", child],
-            Self::Plain(rest) => &[PREFIX, rest],
-        };
-        parts.iter().try_for_each(|part| formatter.write_str(part))
+        self.parts().iter().try_for_each(|part| formatter.write_str(part))
     }
 }
 
@@ -117,10 +122,12 @@ pub fn dispatched(properties: Properties<'_>) -> impl Iterator<Item = (&str, u64
 /// A copy of the properties that [`dispatched`] reads these lists from.
 pub fn with_dispatch(properties: Properties, queues: &str, offsets: &str) -> String {
     let mut copy = String::with_capacity(properties.0.len() + queues.len() + offsets.len() + 64);
-    let is_kept = |name| name != property::MULTI_DISPATCH && name != property::MULTI_OFFSET;
-    let kept = properties.iter().filter(|(name, _)| is_kept(*name));
-    kept.chain([(property::MULTI_DISPATCH, queues), (property::MULTI_OFFSET, offsets)])
-        .for_each(|(name, value)| property::push(&mut copy, name, value));
+    match properties.0.contains("INNER_MULTI_") {
+        true => copy += &properties.without(&[property::MULTI_DISPATCH, property::MULTI_OFFSET]),
+        false => copy += properties.0,
+    }
+    property::push(&mut copy, property::MULTI_DISPATCH, queues);
+    property::push(&mut copy, property::MULTI_OFFSET, offsets);
     copy
 }
 

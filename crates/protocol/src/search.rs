@@ -20,7 +20,7 @@ pub fn is_name(name: &[u8], wanted: &str) -> bool {
     match (name, wanted.as_bytes()) {
         ([first], [wanted]) => first == wanted,
         ([first, rest @ ..], [wanted, more @ ..]) => first == wanted && rest == more,
-        _ => false,
+        (name, wanted) => name.len() == wanted.len(),
     }
 }
 
@@ -54,11 +54,10 @@ mod tests {
 
     #[test]
     fn a_name_is_only_itself() {
-        let names = ["a", "b", "ab", "ac", "bb", "abc"];
+        let names = ["", "a", "b", "ab", "ac", "bb", "abc"];
         for (name, wanted) in names.iter().flat_map(|name| names.map(|wanted| (name, wanted))) {
             assert_eq!(is_name(name.as_bytes(), wanted), *name == wanted);
         }
-        assert!(!is_name(b"", "a"));
     }
 
     #[test]

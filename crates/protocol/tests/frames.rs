@@ -107,3 +107,25 @@ fn a_header_may_have_capitals_and_ordinals() {
     let found = (command.code, command.language.name(), command.opaque, command.fields.get("a"));
     assert_eq!(found, (34, "DOTNET", 9, Some("1")));
 }
+
+#[test]
+fn a_success_that_is_written_directly_is_that_of_a_command() {
+    for encoding in [Encoding::Json, Encoding::Binary] {
+        let request = Command { opaque: 71, encoding, ..Command::new(10) };
+        let header = apogee_protocol::header::SendResponse {
+            offset_ids: "7F00,7F01",
+            queue_offset: u64::MAX,
+            transaction_id: Some("a \"key\" \\ \u{1}é"),
+            trace_on: Some(true),
+            ..Default::default()
+        };
+        let mut bytes = Vec::new();
+        frame::encode_success(&request, &header, &mut bytes);
+        frame::encode_success(&request, &(), &mut bytes);
+        let mut input = BytesMut::from(&bytes[..]);
+        for expected in [Command::success().with_header(&header), Command::success()] {
+            let expected = Command { opaque: 71, flag: 1, encoding, ..expected };
+            assert_eq!(frame::decode(&mut input).unwrap(), Some(expected));
+        }
+    }
+}

@@ -10,29 +10,28 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use apogee_protocol::code::response;
-use apogee_protocol::{Command, DecodeError, Encoding, frame};
+use apogee_protocol::{Command, DecodeError, frame};
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, Sleep};
 
 use crate::connection::Phase;
 use crate::inbound::Inbound;
 use crate::outbound::Outbound;
-use crate::{Connection, Reply, Room, Service, Share};
+use crate::owed::{Due, Envelope, Owed};
+use crate::{Connection, Reply, Room, Service, Share, Taken};
 
 /// Past this many unwritten bytes of replies, no more replies are made.
 const UNWRITTEN_BYTES_MAX: usize = 1 << 20;
-/// Limits on the requests of one connection that await their replies.
-const OWED_REPLIES_MAX: usize = 1 << 16;
-const OWED_REQUEST_BYTES_MAX: usize = 32 << 20;
 /// Idleness is sampled this often per timeout, so that traffic never touches a timer.
 const IDLE_SAMPLES: u32 = 8;
 /// Other connections get their turn once this one's requests have taken so long. The clock is read
 /// after each so many requests.
 const TURN: Duration = Duration::from_millis(1);
-const REQUESTS_PER_LOOK: u32 = 8;
+const REQUESTS_PER_LOOK: usize = 8;
+/// The most requests that a service is offered at once.
+const BURST_MAX: usize = 64;
 
 /// Why a connection ended.
 #[derive(Debug, thiserror::Error)]
@@ -51,29 +50,6 @@ pub enum Closed {
     Protocol(#[from] DecodeError),
 }
 
-/// What a response needs to know of its request.
-#[derive(Clone, Copy)]
-struct Envelope {
-    opaque: i32,
-    encoding: Encoding,
-    oneway: bool,
-    request_bytes: usize,
-}
-
-struct Owed {
-    envelope: Envelope,
-    response: BoxFuture<'static, Command>,
-    _share: Option<Share>,
-}
-
-impl Future for Owed {
-    type Output = (Envelope, Command);
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
-        self.response.poll_unpin(context).map(|response| (self.envelope, response))
-    }
-}
-
 /// Runs a connection until it ends, and says why it did.
 pub struct Driver<T, S> {
     connection: Connection,
@@ -84,15 +60,18 @@ pub struct Driver<T, S> {
     /// How much of `outbound` may be replies. Our own requests never stop us from reading, or two
     /// ends that both write a lot would wait for each other.
     reply_bytes: usize,
-    in_order: VecDeque<Owed>,
-    later: FuturesUnordered<Owed>,
-    owed_request_bytes: usize,
+    /// Frames that are decoded, and wait for their turn.
+    arrived: VecDeque<Command>,
+    /// How many of them may go in the next burst. A service prepares all that it is offered, so this
+    /// stays near what it takes.
+    burst: usize,
+    owed: Owed,
     congestion: Option<BoxFuture<'static, ()>>,
     /// Room for the frame that is arriving, and how many samples of idleness it has lasted.
     share: Option<(Share, u32)>,
     awaited_share: Option<BoxFuture<'static, Share>>,
-    /// The requests since the task was woken, and when the clock was first read.
-    turn: (u32, Option<Instant>),
+    /// The requests since the clock was last read, and when it first was since the task was woken.
+    turn: (usize, Option<Instant>),
     /// Nothing has been written since the last sample of idleness, at which much was waiting.
     is_clogged: bool,
     draining: bool,
@@ -116,9 +95,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Service + Unpin> Driver<T, S> {
             inbound: Inbound::new(),
             outbound: Outbound::default(),
             reply_bytes: 0,
-            in_order: VecDeque::new(),
-            later: FuturesUnordered::new(),
-            owed_request_bytes: 0,
+            arrived: VecDeque::new(),
+            burst: 1,
+            owed: Owed::default(),
             congestion: None,
             share: None,
             awaited_share: None,
@@ -139,12 +118,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Service + Unpin> Driver<T, S> {
             self.collect_replies(context);
             let was_full = self.reply_bytes >= UNWRITTEN_BYTES_MAX;
             let written = self.transmit(context)?;
-            if self.draining
-                && written
-                && !was_full
-                && self.in_order.is_empty()
-                && self.later.is_empty()
-            {
+            if self.draining && written && !was_full && self.owed.is_empty() {
                 return Err(Closed::Locally);
             }
             let has_room_again = was_full && self.reply_bytes < UNWRITTEN_BYTES_MAX;
@@ -155,20 +129,19 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Service + Unpin> Driver<T, S> {
     }
 
     fn may_read(&self) -> bool {
-        self.reply_bytes < UNWRITTEN_BYTES_MAX
-            && self.in_order.len() + self.later.len() < OWED_REPLIES_MAX
-            && self.owed_request_bytes < OWED_REQUEST_BYTES_MAX
+        self.reply_bytes < UNWRITTEN_BYTES_MAX && self.owed.has_room()
     }
 
     /// Handles what one read brings. Returns false if a wake-up will announce further input.
     fn receive(&mut self, context: &mut Context) -> Result<bool, Closed> {
         let mut has_read = false;
         while self.may_read() {
-            if self.is_congested(context) {
+            let has_input = !self.arrived.is_empty() || !self.inbound.is_empty();
+            if (has_input || self.congestion.is_some()) && self.is_congested(context) {
                 return Ok(false);
             }
-            if let Some(command) = self.inbound.next_frame()? {
-                self.dispatch(command);
+            if has_input && self.decode()? {
+                self.turn.0 += self.dispatch();
                 if self.is_turn_over() {
                     // Unlike a plain wake-up, this lets the loop look at its sockets first.
                     self.congestion = Some(tokio::task::yield_now().boxed());
@@ -192,9 +165,24 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Service + Unpin> Driver<T, S> {
 
     #[inline]
     fn is_turn_over(&mut self) -> bool {
-        self.turn.0 += 1;
-        self.turn.0.is_multiple_of(REQUESTS_PER_LOOK)
-            && self.turn.1.get_or_insert_with(Instant::now).elapsed() >= TURN
+        self.turn.0 >= REQUESTS_PER_LOOK && {
+            self.turn.0 = 0;
+            self.turn.1.get_or_insert_with(Instant::now).elapsed() >= TURN
+        }
+    }
+
+    /// Returns whether any frame waits. A bad one is met again once those before it are handled.
+    #[inline]
+    fn decode(&mut self) -> Result<bool, DecodeError> {
+        let wanted = if self.share.is_some() { 1 } else { self.burst };
+        while self.arrived.len() < wanted {
+            match self.inbound.next_frame() {
+                Ok(Some(command)) => self.arrived.push_back(command),
+                Err(error) if self.arrived.is_empty() => return Err(error),
+                _ => break,
+            }
+        }
+        Ok(!self.arrived.is_empty())
     }
 
     #[inline]
@@ -219,9 +207,33 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Service + Unpin> Driver<T, S> {
         self.congestion.is_some()
     }
 
-    fn dispatch(&mut self, command: Command) {
-        let _share = self.share.take().map(|(share, _)| share);
-        if _share.is_some() {
+    /// Handles the first frames that wait, and returns how many.
+    fn dispatch(&mut self) -> usize {
+        let waiting = &*self.arrived.make_contiguous();
+        let is_alike = |next: &&Command| next.code == waiting[0].code && !next.is_response();
+        let offered = &waiting[..waiting.iter().take(self.burst).take_while(is_alike).count()];
+        let Taken { promise, reply } = match offered {
+            [_, ..] if self.share.is_none() && !self.draining => self.service.burst(offered),
+            _ => Taken::default(),
+        };
+        let promised = promise.as_ref().map_or(0, |promise| promise.answers.count());
+        let taken = promised + usize::from(reply.is_some());
+        if taken == 0 {
+            self.arrived.pop_front().into_iter().for_each(|command| self.dispatch_one(command));
+            return 1;
+        }
+        let burst = if promised == offered.len() { self.burst.max(2 * promised) } else { promised };
+        self.burst = burst.clamp(1, BURST_MAX);
+        let envelope = offered.get(promised).map(Envelope::of);
+        promise.into_iter().for_each(|promise| self.owed.promise(promise, &offered[..promised]));
+        self.arrived.drain(..taken);
+        envelope.zip(reply).into_iter().for_each(|(envelope, it)| self.owe(envelope, it, None));
+        taken
+    }
+
+    fn dispatch_one(&mut self, command: Command) {
+        let share = self.share.take().map(|(share, _)| share);
+        if share.is_some() {
             self.inbound.relocate(0);
         }
         if command.is_response() {
@@ -235,45 +247,42 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Service + Unpin> Driver<T, S> {
         if self.draining {
             return;
         }
-        let envelope = Envelope {
-            opaque: command.opaque,
-            encoding: command.encoding,
-            oneway: command.is_oneway(),
-            request_bytes: command.body.len() + command.fields.text_bytes(),
-        };
-        self.owed_request_bytes += envelope.request_bytes;
-        let body = _share.as_ref().map(|_| command.body.clone());
-        match self.service.request(command) {
-            Reply::Now(response) => self.respond(envelope, response),
-            Reply::InOrder(response) => {
-                self.in_order.push_back(Owed { envelope, response, _share })
-            }
-            Reply::Later(response) => {
-                // A refusal that is held back has let go of the body, and keeps no room from others.
-                let _share = _share.filter(|_| body.is_some_and(|body| !body.is_unique()));
-                self.later.push(Owed { envelope, response, _share })
-            }
+        let (envelope, body) =
+            (Envelope::of(&command), share.as_ref().map(|_| command.body.clone()));
+        let reply = self.service.request(command);
+        // A refusal that is held back has let go of the body, and keeps no room from others.
+        let is_let_go = matches!(reply, Reply::Later(_)) && body.is_some_and(|it| it.is_unique());
+        self.owe(envelope, reply, share.filter(|_| !is_let_go));
+    }
+
+    fn owe(&mut self, envelope: Envelope, reply: Reply, share: Option<Share>) {
+        if let Some(response) = self.owed.reply(envelope, reply, share) {
+            self.respond(envelope, response);
         }
     }
 
     fn collect_replies(&mut self, context: &mut Context) {
-        while let Some(Poll::Ready((envelope, response))) =
-            self.in_order.front_mut().map(|owed| owed.poll_unpin(context))
-        {
-            self.in_order.pop_front();
-            self.respond(envelope, response);
+        while let Some(due) = self.owed.next_in_order(context) {
+            match due {
+                Due::One(envelope, response) => self.respond(envelope, response),
+                Due::All(answers, Ok(())) => {
+                    self.outbound.push_frames(&answers.frames);
+                    self.reply_bytes += answers.frames.len();
+                }
+                Due::All(answers, Err(failure)) => answers.into_commands().for_each(|answer| {
+                    self.respond(Envelope::of(&answer), Command::clone(&failure))
+                }),
+            }
         }
         // These replies can be large, and are only made when polled.
-        while !self.later.is_empty()
-            && self.reply_bytes < UNWRITTEN_BYTES_MAX
-            && let Poll::Ready(Some((envelope, response))) = self.later.poll_next_unpin(context)
+        while self.reply_bytes < UNWRITTEN_BYTES_MAX
+            && let Some((envelope, response)) = self.owed.next_of_others(context)
         {
             self.respond(envelope, response);
         }
     }
 
     fn respond(&mut self, envelope: Envelope, mut response: Command) {
-        self.owed_request_bytes -= envelope.request_bytes;
         if response.body.len() > frame::BODY_BYTES_MAX {
             response = Command::new(response::SYSTEM_ERROR)
                 .with_remark("the answer does not fit in a frame");
@@ -343,6 +352,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Service + Unpin> Driver<T, S> {
                 return Err(Closed::Slow);
             }
             self.outbound.trim();
+            self.arrived.shrink_to(1);
             self.connection.shared.state.lock().requests.trim();
             self.idle_timer.as_mut().reset(Instant::now() + self.idle_sample);
         }

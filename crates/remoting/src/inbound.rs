@@ -21,6 +21,12 @@ impl Inbound {
         Self { buffer: BytesMut::new(), read_bytes: READ_BYTES_MIN }
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.buffer.is_empty()
+    }
+
+    #[inline]
     pub fn next_frame(&mut self) -> Result<Option<Command>, DecodeError> {
         frame::decode(&mut self.buffer)
     }

@@ -24,10 +24,12 @@ pub struct Outbound {
 }
 
 impl Outbound {
+    #[inline]
     pub fn len(&self) -> usize {
         self.chunk_bytes + self.tail.len()
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -40,6 +42,11 @@ impl Outbound {
             self.close_tail();
             self.push_chunk(command.body.clone());
         }
+    }
+
+    #[inline]
+    pub fn push_frames(&mut self, frames: &[u8]) {
+        self.tail.extend_from_slice(frames);
     }
 
     /// Moves all of `other` behind what is already here.

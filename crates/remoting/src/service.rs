@@ -1,14 +1,20 @@
 use apogee_protocol::Command;
 use futures_util::future::BoxFuture;
 
-use crate::Room;
+use crate::{Room, Taken};
 
 /// Answers the requests that arrive on one connection. It is dropped when the connection ends.
 pub trait Service: Send {
     /// Called in the order of arrival, on the connection's task, so it must not block.
     fn request(&mut self, request: Command) -> Reply;
 
-    /// Asked before each request. While the returned future is pending no more requests are read,
+    /// Is offered requests with one code that arrived together, and may take some from the front.
+    /// If it takes none, the first goes to [`request`](Self::request).
+    fn burst(&mut self, _requests: &[Command]) -> Taken {
+        Taken::default()
+    }
+
+    /// Asked before each request or burst. While the returned future is pending no more requests are read,
     /// which slows the sender down instead of refusing it.
     fn congestion(&mut self) -> Option<BoxFuture<'static, ()>> {
         None

@@ -4,15 +4,16 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
 
+use crate::Socket;
 use crate::tls::Connector;
 
 /// A socket, with or without TLS. The box keeps a plain one small.
-pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+pub type Stream = Either<Socket, Box<TlsStream<Socket>>>;
 
-pub fn socket(stream: &Stream) -> &TcpStream {
+pub fn socket(stream: &Stream) -> io::Result<&TcpStream> {
     match stream {
-        Either::Left(socket) => socket,
-        Either::Right(encrypted) => encrypted.get_ref().0,
+        Either::Left(socket) => socket.tcp(),
+        Either::Right(encrypted) => encrypted.get_ref().0.tcp(),
     }
 }
 
@@ -22,6 +23,6 @@ pub async fn dial(address: &str, tls: Option<&Connector>) -> io::Result<Stream> 
     socket.set_nodelay(true)?;
     match tls {
         Some(connector) => Box::pin(connector.secure(address, socket)).await,
-        None => Ok(Either::Left(socket)),
+        None => Ok(Either::Left(socket.into())),
     }
 }

@@ -55,7 +55,7 @@ pub struct Builder {
     pub(crate) http_port: u16,
     pub(crate) replication: crate::replication::Settings,
     pub(crate) node: Config,
-    pub(crate) pool: Option<tokio::runtime::Handle>,
+    pub(crate) loops: Vec<tokio::runtime::Handle>,
 }
 
 fn millis(duration: Duration) -> Millis {
@@ -67,7 +67,7 @@ impl Builder {
         Self {
             data,
             role: Role::All,
-            pool: None,
+            loops: Vec::new(),
             access: AccessSettings::default(),
             tls: TlsSettings::default(),
             bind: Ipv4Addr::LOCALHOST.into(),
@@ -259,10 +259,10 @@ impl Builder {
         self.clone().load().map(drop)
     }
 
-    /// Threads for the connections that the current runtime, of one thread, cannot keep up with.
+    /// Loops for the connections that the current runtime, of one thread, cannot keep up with.
     #[doc(hidden)]
-    pub fn pool(self, pool: Option<tokio::runtime::Handle>) -> Self {
-        Self { pool, ..self }
+    pub fn loops(self, loops: Vec<tokio::runtime::Handle>) -> Self {
+        Self { loops, ..self }
     }
 
     /// What tools are shown as this node's settings.

@@ -7,7 +7,7 @@
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use apogee_store::disk::{Job, set_sidestep};
 use parking_lot::Mutex;
@@ -21,13 +21,6 @@ const IDLE_LOOKS: u32 = 100;
 
 /// The loop can be put down only between runs of at most this many tasks.
 const TASKS_BEFORE_A_WRITE: u32 = 16;
-
-static WRITING_NANOS: AtomicU64 = AtomicU64::new(0);
-
-/// The time that loops have spent on writes, which the runtime does not count as busy.
-pub(crate) fn writing_time() -> Duration {
-    Duration::from_nanos(WRITING_NANOS.load(Ordering::Relaxed))
-}
 
 struct EventLoop {
     runtime: Runtime,
@@ -64,6 +57,17 @@ pub fn run_event_loop<T>(main: impl Future<Output = T>) -> io::Result<T> {
     })
 }
 
+/// A loop for each core but the first, each with a thread and an epoll of its own.
+pub fn further_loops() -> io::Result<Vec<Runtime>> {
+    (1..thread::available_parallelism()?.get()).map(further_loop).collect()
+}
+
+pub(crate) fn further_loop(number: usize) -> io::Result<Runtime> {
+    let mut runtime = runtime::Builder::new_multi_thread();
+    runtime.worker_threads(1).on_thread_start(move || apogee_remoting::name_event_loop(number));
+    runtime.thread_name(format!("event-loop-{number}")).enable_all().build()
+}
+
 struct Ending<'a>(&'a EventLoop);
 
 impl Drop for Ending<'_> {
@@ -82,11 +86,10 @@ impl EventLoop {
                 self.steps.store(ENDED, Ordering::SeqCst);
                 return self.wake_sleeper();
             };
-            let (step, began) = (self.steps.fetch_add(1, Ordering::SeqCst) + 1, Instant::now());
+            let step = self.steps.fetch_add(1, Ordering::SeqCst) + 1;
             self.wake_sleeper();
             job();
             has_loop = self.pick_up(step);
-            WRITING_NANOS.fetch_add(began.elapsed().as_nanos() as u64, Ordering::Relaxed);
         }
     }
 

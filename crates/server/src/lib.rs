@@ -26,6 +26,6 @@ pub use apogee_insight::note_logged_error;
 pub use builder::{Builder, Flush, Role};
 pub use error::{Error, ErrorKind};
 #[doc(hidden)]
-pub use event_loop::run_event_loop;
+pub use event_loop::{further_loops, run_event_loop};
 pub use server::Server;
 pub use tls::TlsMode;

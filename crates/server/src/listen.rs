@@ -93,7 +93,7 @@ pub struct Connections {
     holder: Holder,
     opener: Arc<Opener>,
     spread: Option<Arc<Spread>>,
-    /// They go straight to the pool.
+    /// They go straight to another loop.
     are_slow: bool,
 }
 
@@ -102,9 +102,9 @@ fn room_for(holder: Holder) -> Arc<Semaphore> {
 }
 
 impl Connections {
-    pub fn new(opener: Opener, pool: Option<Handle>) -> Self {
+    pub fn new(opener: Opener, loops: Vec<Handle>) -> Self {
         let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
-        let spread = pool.map(|pool| Arc::new(Spread::new(pool)));
+        let spread = (!loops.is_empty()).then(|| Arc::new(Spread::new(loops)));
         if let Some(spread) = spread.clone() {
             tasks.spawn(
                 closing.clone().run_until_cancelled_owned(async move { spread.watch().await }),
@@ -170,7 +170,9 @@ impl Connections {
 
     fn run(&self, connection: impl Future<Output = ()> + Send + 'static) {
         match &self.spread {
-            Some(spread) if self.are_slow => drop(self.tasks.spawn_on(connection, spread.pool())),
+            Some(spread) if self.are_slow => {
+                drop(self.tasks.spawn_on(connection, spread.next_loop()))
+            }
             Some(spread) => spread.clone().spawn(self.tasks.clone(), Box::pin(connection)),
             None => drop(self.tasks.spawn(connection)),
         }
@@ -232,7 +234,7 @@ impl Connections {
     ) -> io::Result<()> {
         // If the process is killed, its sockets are then reset. The Java 4.9 client retries at once
         // on a reset, but after an orderly close it waits out the 30 s of its held pulls.
-        set_socket_linger(socket(&stream), Some(Duration::ZERO))?;
+        set_socket_linger(socket(&stream)?, Some(Duration::ZERO))?;
         let connection = Connection::new();
         let (handle, service) = (connection.clone(), service(ends, connection.clone()));
         let opener = self.opener.clone();
@@ -240,7 +242,7 @@ impl Connections {
         self.run(async move {
             let closed = handle.drive(&mut stream, service, IDLE_TIMEOUT).await;
             // A reset would discard the replies that are still on their way.
-            let _ = set_socket_linger(socket(&stream), None);
+            let _ = socket(&stream).map(|socket| set_socket_linger(socket, None));
             match closed {
                 Closed::Protocol(error) => {
                     opener.complain(ends.peer, "a frame", &error.to_string())

@@ -121,7 +121,7 @@ impl Server {
         settings.node.registration.local = name_server.clone();
         let gaps = settings.node.gaps.clone();
         let opener = Opener::new(tls, grpc_address.map(|address| address.port()), gaps.clone());
-        let connections = Connections::new(opener, settings.pool.take());
+        let connections = Connections::new(opener, std::mem::take(&mut settings.loops));
         let own_name_server = namesrv_address.map(|address| reachable(Some(address)).to_string());
         let name_servers =
             own_name_server.into_iter().chain(settings.node.registration.remote.clone()).collect();

@@ -279,3 +279,25 @@ async fn the_cpp_client_gets_its_batch_unpacked_and_gets_past_a_reset() {
         assert_eq!((answer.code, answer.fields.get("nextBeginOffset")), (code, Some(next)));
     }
 }
+
+#[tokio::test]
+async fn the_metrics_count_each_send_of_a_burst_and_each_refusal_among_them() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let (_directory, server, peer) = start(|it| it).await;
+    let fields =
+        |number| format!("a=p b={} e=0 f=0 g=0 h=0", if number % 40 == 39 { "none" } else { "t" });
+    let sends =
+        (0..200).map(|number| peer.0.start(request(SEND, &fields(number)).with_body("body")));
+    for pending in Vec::from_iter(sends) {
+        pending.unwrap().await.unwrap();
+    }
+    let (mut http, mut page) =
+        (TcpStream::connect(server.http_address()).await.unwrap(), String::new());
+    http.write_all(b"GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n").await.unwrap();
+    http.read_to_string(&mut page).await.unwrap();
+    let counts =
+        page.lines().filter(|it| it.starts_with("rocketmq_rpc_latency_milliseconds_count"));
+    let count = |response| counts.clone().find(|it| it.contains(response))?.rsplit(' ').next();
+    let responses = ["response_code=\"success\"", "response_code=\"topic_not_exist\""];
+    assert_eq!(responses.map(count), [Some("195"), Some("5")], "{page}");
+}

@@ -9,7 +9,7 @@ use crate::state::{GroupChange, Lease, Leased, Progress};
 use crate::{Broker, Event, Now, Refusal};
 
 /// Names the leases that a consumer wants to end or change.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Settle<'a> {
     pub group: &'a str,
     pub topic: &'a str,

@@ -195,3 +195,50 @@ async fn joining_a_producer_group_shows_none_of_its_messages() {
     }
     server.stop().await.unwrap();
 }
+
+#[tokio::test]
+async fn no_request_of_a_burst_goes_on_the_rights_or_the_signature_of_another() {
+    let directory = tempfile::tempdir().unwrap();
+    let server = Server::builder(directory.path()).free_ports().admin("admin", "secret");
+    let server = server.start().await.unwrap();
+    let (broker, _) = populate(&server).await;
+    let entry = |name| json!({ "resource": name, "actions": ["Pub", "Sub"], "decision": "Allow" });
+    let allow = with_fields(code::CREATE_ACL, "subject=User:nothing")
+        .with_json(&json!({ "policies": [{ "entries": [entry("Topic:t"), entry("Group:g")] }] }));
+    assert_eq!(call(&broker, Some("admin"), allow).await.code, response::SUCCESS);
+
+    let mut offsets = Vec::new();
+    for code in [request::SEND, request::ACK] {
+        let start = |number: usize| {
+            let (user, secret, topic, is_allowed) = match number % 200 {
+                70 => ("nothing", "wrong", "t", false),
+                110 => ("nothing", "secret", "other", false),
+                150 => ("unknown", "secret", "t", false),
+                190 => ("everything", "secret", "t", true),
+                _ => ("nothing", "secret", "t", true),
+            };
+            let fields = format!(
+                "topic={topic} defaultTopic=TBW102 d=1 queueId=0 f=0 g=0 h=0 consumerGroup=g offset=0"
+            );
+            let mut request = with_fields(code, &fields).with_body("body");
+            request.fields.push("extraInfo", "0 0 0 0 0 broker-a 0 0");
+            Credentials { user: user.into(), secret: secret.into() }.sign(&mut request);
+            (number, is_allowed, broker.start(request).unwrap())
+        };
+        for (number, is_allowed, pending) in Vec::from_iter((0..600).map(start)) {
+            let answer = pending.await.unwrap();
+            assert_eq!(answer.code != response::NO_PERMISSION, is_allowed, "{code}, {number}");
+            offsets.extend(answer.fields.get("queueOffset").map(|it| it.parse::<u64>().unwrap()));
+        }
+        // Two acknowledgements make a burst only if the first succeeds.
+        let pop = "topic=t consumerGroup=g queueId=0 maxMsgNums=1 invisibleTime=60000 pollTime=0 \
+                   bornTime=0 initMode=0";
+        let popped = call(&broker, Some("nothing"), with_fields(request::POP, pop)).await;
+        let time = popped.fields.get("popTime").unwrap();
+        let mut ack = with_fields(request::ACK, "topic=t consumerGroup=g queueId=0 offset=0");
+        ack.fields.push("extraInfo", &format!("0 {time} 60000 0 0 broker-a 0 0"));
+        assert_eq!(call(&broker, Some("nothing"), ack).await.code, response::SUCCESS);
+    }
+    assert_eq!(offsets, Vec::from_iter(0..591));
+    server.stop().await.unwrap();
+}

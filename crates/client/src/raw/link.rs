@@ -197,7 +197,7 @@ async fn dial(
     tls: Option<&Connector>,
 ) -> io::Result<(Stream, SocketAddr)> {
     let stream = tokio::time::timeout(timeout, apogee_remoting::dial(address, tls)).await??;
-    let local_address = apogee_remoting::socket(&stream).local_addr()?;
+    let local_address = apogee_remoting::socket(&stream)?.local_addr()?;
     Ok((stream, local_address))
 }
 

@@ -4,8 +4,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use apogee_broker::access::{Action, Kind, Secret, User, Vault};
+use apogee_protocol::access::{SigningKey, signer};
 use apogee_protocol::insight::Permit;
-use apogee_protocol::{lite, name};
+use apogee_protocol::{Command, lite, name};
 
 use super::throttle::Attempt;
 use super::{Access, Mode, Proof};
@@ -63,6 +64,23 @@ impl Node {
     #[inline]
     pub fn authenticate(&self, proof: Proof, address: IpAddr) -> Result<Identity, Denied> {
         authenticate(self.access(), Some(self), proof, address)
+    }
+
+    /// How many of these requests, which came right behind one of `who`, are surely from `who` too.
+    /// It logs and counts nothing, so the next has to be authenticated as any other.
+    #[inline]
+    pub fn count_from_same(&self, who: &Identity, requests: &[Command]) -> usize {
+        if self.access().mode == Mode::Off || requests.is_empty() {
+            return requests.len();
+        }
+        let direct = requests.iter().take_while(|request| !Proof::Classic(request).is_relayed());
+        let Some(sender) = &who.0 else { return direct.count() };
+        let Ok(user) = &sender.user else { return 0 };
+        let secret = user.old_secret.as_ref().filter(|_| sender.has_old_secret);
+        let secret =
+            secret.unwrap_or(&user.secret).reveal(&user.name, self.settings().vault.as_deref());
+        let Some(key) = secret.map(SigningKey::new) else { return 0 };
+        direct.take_while(|it| signer(it) == Some(&user.name) && key.has_signed(it)).count()
     }
 }
 

@@ -216,11 +216,32 @@ impl Metrics {
     /// `None` if this request is not among those that are timed.
     #[inline]
     pub fn stopwatch(&self, request: Request) -> Option<Stopwatch> {
+        self.sample(request, 1, Instant::now)
+    }
+
+    /// The same for requests that began together, and end together.
+    #[inline]
+    pub fn stopwatch_for_all(
+        &self,
+        request: Request,
+        count: u64,
+        began: Instant,
+    ) -> Option<Stopwatch> {
+        self.sample(request, count, || began)
+    }
+
+    #[inline]
+    fn sample(
+        &self,
+        request: Request,
+        count: u64,
+        began: impl FnOnce() -> Instant,
+    ) -> Option<Stopwatch> {
         let timings = &self.requests[request as usize];
-        let weight = timings.skipped.load(Relaxed) + 1;
-        (fastrand::u64(..weight) == 0).then(|| {
+        let weight = count.max(timings.skipped.load(Relaxed) + 1);
+        (fastrand::u64(..weight) < count).then(|| {
             timings.begun.fetch_add(weight, Relaxed);
-            Stopwatch { timings: timings.clone(), weight, started: Instant::now(), is_held: false }
+            Stopwatch { timings: timings.clone(), weight, started: began(), is_held: false }
         })
     }
 

@@ -1,19 +1,16 @@
-//! Sends, and what producers do about them afterwards. What a producer does about its own messages is
-//! traffic, and stays out of the audit trail.
+//! What producers do about their messages after a send. That is traffic, and stays out of the audit
+//! trail.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use apogee_broker::repeats::{Findings, Inquiry, Recall};
-use apogee_broker::{Broker, Decision, HalfId, Now, Refusal, Send, Stored, weight_of};
+use apogee_broker::repeats::Recall;
+use apogee_broker::{Decision, HalfId, Refusal, Send, Stored};
 use apogee_protocol::body::system::TOOLS_GROUP;
 use apogee_protocol::{Properties, Record, audit, property};
 use apogee_store::mend::Proof;
 use apogee_store::{KeySpace, Millis, Origin, Patience, Placement, Position, TimerKey};
 
-use super::PATIENCE;
-use crate::clock::wait_of;
-use crate::{Caller, Durable, Error, Node, OwnedMessage, Turn};
+use crate::{Caller, Error, Node, OwnedMessage, Turn};
 
 /// A producer's retries can leave several timers with one key. A recall cancels them all.
 const TIMERS_PER_KEY_MAX: usize = 64;
@@ -27,146 +24,7 @@ pub enum Outcome {
     Unknown,
 }
 
-/// How far a send got without waiting.
-pub enum Admission {
-    Decided(Durable<()>),
-    /// A rate or a shift holds it, it may repeat an old send, or it is behind such a one. It goes on in
-    /// [`Node::send_in_turn`].
-    Waiting(Turn),
-    /// Its turn would come too late. The sender is told only when its patience is over, since it
-    /// would try again at once.
-    Refused(Refusal),
-}
-
-enum Tried {
-    Stored(Durable<()>),
-    Inquiry(Inquiry),
-    Held(Duration),
-}
-
 impl Node {
-    /// A caller's sends are stored in the order in which these are first polled. `report` hears of
-    /// each message under the node's lock, which may be passed on only after success.
-    pub async fn send(
-        &self,
-        caller: &Arc<Caller>,
-        send: &Send<'_>,
-        mut report: impl FnMut(Stored),
-    ) -> Result<(), Error> {
-        match self.admit(caller, send, PATIENCE, &mut report)? {
-            Admission::Refused(refusal) => {
-                self.pause(PATIENCE).await;
-                Err(refusal.into())
-            }
-            Admission::Decided(stored) => stored.await,
-            Admission::Waiting(turn) => Box::pin(self.send_in_turn(turn, send, report)).await,
-        }
-    }
-
-    /// The part of [`send`](Self::send) that fixes the order, and is usually all of it.
-    #[inline]
-    pub fn admit(
-        &self,
-        caller: &Arc<Caller>,
-        send: &Send,
-        patience: Duration,
-        report: impl FnMut(Stored),
-    ) -> Result<Admission, Error> {
-        if send.drafts.iter().any(|draft| draft.is_light) {
-            check_light_rights(caller, send)?;
-        }
-        let is_behind = caller.line.is_occupied();
-        let mut paced = Duration::ZERO;
-        let hold = |broker: &mut Broker, now| {
-            if is_behind && caller.line.delay() > patience {
-                return Err(Refusal::Rate("a rate holds this connection's earlier sends".into()));
-            }
-            paced = wait_of(broker.pace(send, patience.as_millis() as Millis, now)?);
-            let wait = paced.max(wait_of(broker.clock_wait(send.topic)));
-            Ok((!wait.is_zero() || is_behind).then_some(wait))
-        };
-        let throttle = |wait| self.access().tenants.of(caller.user()).sent.throttle(wait);
-        let wait = match self.try_send(caller, send, hold, None, report) {
-            Ok(Tried::Stored(stored)) => return Ok(Admission::Decided(stored)),
-            Ok(Tried::Held(wait)) => Some(wait).filter(|wait| !wait.is_zero()),
-            Ok(Tried::Inquiry(_)) => None,
-            Err(Error::Refused(refusal @ Refusal::Rate(_))) => {
-                throttle(patience);
-                return Ok(Admission::Refused(refusal));
-            }
-            Err(error) => return Err(error),
-        };
-        let mut turn = Turn::take(caller);
-        if !paced.is_zero() {
-            throttle(paced);
-        }
-        wait.inspect(|wait| turn.hold(*wait));
-        Ok(Admission::Waiting(turn))
-    }
-
-    pub async fn send_in_turn(
-        &self,
-        turn: Turn,
-        send: &Send<'_>,
-        mut report: impl FnMut(Stored),
-    ) -> Result<(), Error> {
-        let (turn, mut findings) = (turn.come().await, None);
-        let stored = loop {
-            match self.try_send(
-                turn.caller(),
-                send,
-                |_, _| Ok(None),
-                findings.as_ref(),
-                &mut report,
-            )? {
-                Tried::Stored(stored) => break stored,
-                Tried::Inquiry(inquiry) => {
-                    findings = Some(self.inquire(turn.caller(), inquiry).await?)
-                }
-                Tried::Held(_) => {}
-            }
-        };
-        drop(turn);
-        stored.await
-    }
-
-    #[inline]
-    fn try_send(
-        &self,
-        caller: &Arc<Caller>,
-        send: &Send,
-        hold: impl FnOnce(&mut Broker, Now) -> Result<Option<Duration>, Refusal>,
-        findings: Option<&Findings>,
-        report: impl FnMut(Stored),
-    ) -> Result<Tried, Error> {
-        let mut unfinished = None;
-        let stored = self.decide(|broker, now| {
-            broker.act_for(caller.actor.clone(), now);
-            broker.check_writable(send.topic)?;
-            broker.check_repeats_known(send)?;
-            unfinished = match hold(broker, now)? {
-                Some(wait) => Some(Tried::Held(wait)),
-                None => broker.send(send, findings, now, report)?.map(Tried::Inquiry),
-            };
-            Ok(())
-        })?;
-        if let Some(group) = send.drafts.first().and_then(|draft| draft.transaction_group) {
-            // Its first heartbeat may be half a minute away.
-            self.note_producer(caller, group);
-        }
-        if let Some(tenant) = caller.tenant.as_ref().filter(|_| unfinished.is_none()) {
-            let bytes = send.drafts.iter().map(|it| weight_of(it.properties(), it.body)).sum();
-            tenant.sent.add(send.drafts.len() as u64, bytes);
-            if let [request] = send.drafts
-                && request.names_requester
-                && send.reconsume_times == 0
-            {
-                self.clients.lock().requesters.note(request.properties(), &caller.actor);
-            }
-        }
-        Ok(unfinished.unwrap_or(Tried::Stored(stored)))
-    }
-
     /// Hands the answer to a request message to the client that waits for it.
     pub async fn deliver_reply(&self, producer_group: &str, send: &Send<'_>) -> Result<(), Error> {
         let [draft] = send.drafts else {
@@ -346,15 +204,4 @@ impl Node {
         })?
         .await
     }
-}
-
-/// A right to a topic covers its children, but not the plain light queues, which all topics share.
-fn check_light_rights(caller: &Caller, send: &Send) -> Result<(), Refusal> {
-    let rights = caller.rights();
-    let mut queues = send.drafts.iter().flat_map(|draft| draft.plain_queues(send.topic));
-    match rights.is_unrestricted() {
-        true => Ok(()),
-        false => queues.try_for_each(|queue| rights.authorize_publishing(&queue)),
-    }
-    .map_err(|denied| Refusal::Forbidden(denied.to_string()))
 }

@@ -116,7 +116,7 @@ impl Link {
         let stream = timeout(CONNECT_TIMEOUT, node.access().dial(&self.name_server))
             .await
             .map_err(io::Error::from)??;
-        let local_ip = socket(&stream).local_addr()?.ip().to_canonical();
+        let local_ip = socket(&stream)?.local_addr()?.ip().to_canonical();
         let connection = Connection::new();
         self.state.lock().connection = Some(connection.clone());
         // A new standing keeps the connection: Apache would take its end for the end of the new one.

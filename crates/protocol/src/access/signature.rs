@@ -34,7 +34,7 @@ impl Credentials {
             others.for_each(|(name, value)| request.fields.push(name, value));
         }
         request.fields.push(USER_FIELD, &self.user);
-        let signature = digest(request, &self.secret, &[]).finalize().into_bytes();
+        let signature = digest(request, keyed(&self.secret), &[]).finalize().into_bytes();
         request.fields.push(SIGNATURE_FIELD, &BASE64_STANDARD.encode(signature));
     }
 }
@@ -51,14 +51,32 @@ pub fn signer(request: &Command) -> Option<&str> {
 }
 
 pub fn is_signed_with(request: &Command, secret: &str) -> bool {
-    let signature = request.fields.get(SIGNATURE_FIELD).unwrap_or_default();
-    let Ok(signature) = BASE64_STANDARD.decode(signature) else { return false };
-    let matches = |unsigned| digest(request, secret, unsigned).verify_slice(&signature).is_ok();
-    let is_present = |name: &&str| request.fields.get(name).is_some();
-    matches(&[])
-        || [&OPTIONALLY_SIGNED[..1], &OPTIONALLY_SIGNED[1..], &OPTIONALLY_SIGNED]
-            .into_iter()
-            .any(|unsigned| unsigned.iter().all(is_present) && matches(unsigned))
+    SigningKey::new(secret).has_signed(request)
+}
+
+/// A secret, made ready for any number of requests.
+pub struct SigningKey(Hmac<Sha1>);
+
+impl SigningKey {
+    pub fn new(secret: &str) -> Self {
+        Self(keyed(secret))
+    }
+
+    pub fn has_signed(&self, request: &Command) -> bool {
+        let (text, mut signature) = (request.fields.get(SIGNATURE_FIELD), [0; 24]);
+        let Ok(length) = BASE64_STANDARD.decode_slice(text.unwrap_or_default(), &mut signature)
+        else {
+            return false;
+        };
+        let matches = |unsigned| {
+            digest(request, self.0.clone(), unsigned).verify_slice(&signature[..length]).is_ok()
+        };
+        let is_present = |name: &&str| request.fields.get(name).is_some();
+        matches(&[])
+            || [&OPTIONALLY_SIGNED[..1], &OPTIONALLY_SIGNED[1..], &OPTIONALLY_SIGNED]
+                .into_iter()
+                .any(|unsigned| unsigned.iter().all(is_present) && matches(unsigned))
+    }
 }
 
 /// Shows that two ends mean the same secret, and is no signature for any request.
@@ -67,7 +85,7 @@ pub fn secret_proof(secret: &str) -> String {
 }
 
 /// Covers the values of the fields, in the order of their names, and the body.
-fn digest(request: &Command, secret: &str, unsigned: &[&str]) -> Hmac<Sha1> {
+fn digest(request: &Command, mut digest: Hmac<Sha1>, unsigned: &[&str]) -> Hmac<Sha1> {
     let mut fields = Vec::with_capacity(request.fields.iter().len());
     fields.extend(
         request
@@ -75,8 +93,8 @@ fn digest(request: &Command, secret: &str, unsigned: &[&str]) -> Hmac<Sha1> {
             .iter()
             .filter(|(name, _)| *name != SIGNATURE_FIELD && !unsigned.contains(name)),
     );
-    fields.sort_by_key(|(name, _)| *name);
-    let mut digest = keyed(secret);
+    // Most names differ in their first letter, which spares a call for each comparison.
+    fields.sort_by_key(|(name, _)| (name.as_bytes().first(), *name));
     fields.iter().for_each(|(_, value)| digest.update(value.as_bytes()));
     digest.chain_update(&request.body)
 }

@@ -1,5 +1,6 @@
 use bytes::BufMut;
 
+use crate::header::Sink;
 use crate::{Command, DecodeError, Encoding, Fields, Language, Reader};
 
 pub fn decode(header: &[u8]) -> Result<Command, DecodeError> {
@@ -37,6 +38,34 @@ fn decode_fields(block: &[u8]) -> Result<Fields, DecodeError> {
 }
 
 pub fn encode(command: &Command, output: &mut Vec<u8>) {
+    encode_with(command, output, |fields| {
+        command.fields.iter().for_each(|(name, value)| fields.plain(name, value))
+    });
+}
+
+pub struct Output<'a>(&'a mut Vec<u8>);
+
+impl Sink for Output<'_> {
+    #[inline(always)]
+    fn plain(&mut self, name: &str, value: &str) {
+        self.0.extend_from_slice(&(name.len() as u16).to_be_bytes());
+        match name.as_bytes() {
+            // As in every field of a send, where calling `memcpy` would cost more than the copy.
+            [letter] => self.0.push(*letter),
+            name => self.0.extend_from_slice(name),
+        }
+        self.0.extend_from_slice(&(value.len() as u32).to_be_bytes());
+        self.0.extend_from_slice(value.as_bytes());
+    }
+
+    #[inline(always)]
+    fn text(&mut self, name: &str, value: &str) {
+        self.plain(name, value);
+    }
+}
+
+#[inline(always)]
+pub fn encode_with(command: &Command, output: &mut Vec<u8>, fields: impl FnOnce(&mut Output)) {
     output.put_i16(command.code as i16);
     output.put_u8(command.language.0);
     output.put_i16(command.version as i16);
@@ -46,16 +75,7 @@ pub fn encode(command: &Command, output: &mut Vec<u8>) {
     output.put_slice(command.remark.as_bytes());
     let start = output.len();
     output.put_u32(0);
-    for (name, value) in command.fields.iter() {
-        output.extend_from_slice(&(name.len() as u16).to_be_bytes());
-        match name.as_bytes() {
-            // As in every field of a send, where calling `memcpy` would cost more than the copy.
-            [letter] => output.push(*letter),
-            name => output.extend_from_slice(name),
-        }
-        output.extend_from_slice(&(value.len() as u32).to_be_bytes());
-        output.extend_from_slice(value.as_bytes());
-    }
+    fields(&mut Output(output));
     let fields_bytes = (output.len() - start - 4) as u32;
     (&mut output[start..]).put_u32(fields_bytes);
 }

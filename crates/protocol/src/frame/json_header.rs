@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, Visitor};
 
 use super::compact_json;
+use crate::header::Sink;
 use crate::{Command, DecodeError, Fields, Language, search};
 
 #[derive(Deserialize)]
@@ -44,6 +45,44 @@ fn decode_any(header: &[u8]) -> Result<Command, DecodeError> {
 }
 
 pub fn encode(command: &Command, output: &mut Vec<u8>) {
+    encode_with(command, output, |members| match command.fields.as_json() {
+        Some(ready) => members.0.extend_from_slice(ready.as_bytes()),
+        None => command.fields.iter().for_each(|(name, value)| {
+            write_string(name, members.0);
+            members.0.push(b':');
+            write_string(value, members.0);
+            members.0.push(b',');
+        }),
+    });
+}
+
+/// Each ends in a comma.
+pub struct Output<'a>(&'a mut Vec<u8>);
+
+impl Sink for Output<'_> {
+    #[inline(always)]
+    fn plain(&mut self, name: &str, value: &str) {
+        self.0.push(b'"');
+        self.0.extend_from_slice(name.as_bytes());
+        self.0.extend_from_slice(b"\":\"");
+        self.0.extend_from_slice(value.as_bytes());
+        self.0.extend_from_slice(b"\",");
+    }
+
+    #[inline(always)]
+    fn text(&mut self, name: &str, value: &str) {
+        if search::json_special(value.as_bytes()).is_none() {
+            return self.plain(name, value);
+        }
+        write_string(name, self.0);
+        self.0.push(b':');
+        write_string(value, self.0);
+        self.0.push(b',');
+    }
+}
+
+#[inline(always)]
+pub fn encode_with(command: &Command, output: &mut Vec<u8>, fields: impl FnOnce(&mut Output)) {
     write_number(b"{\"code\":", command.code, output);
     write_number(b",\"flag\":", command.flag, output);
     write_number(b",\"opaque\":", command.opaque, output);
@@ -56,10 +95,8 @@ pub fn encode(command: &Command, output: &mut Vec<u8>) {
         write_string(&command.remark, output);
     }
     output.extend_from_slice(b",\"extFields\":{");
-    match command.fields.as_json() {
-        Some(members) => output.extend_from_slice(members.as_bytes()),
-        None => write_members(&command.fields, output),
-    }
+    fields(&mut Output(output));
+    output.pop_if(|last| *last == b',');
     output.extend_from_slice(b"}}");
 }
 
@@ -69,17 +106,6 @@ fn write_number<const N: usize>(lead: &[u8; N], number: i32, output: &mut Vec<u8
     match number {
         0..10 => output.push(b'0' + number as u8),
         _ => output.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
-    }
-}
-
-fn write_members(fields: &Fields, output: &mut Vec<u8>) {
-    for (number, (name, value)) in fields.iter().enumerate() {
-        if number > 0 {
-            output.push(b',');
-        }
-        write_string(name, output);
-        output.push(b':');
-        write_string(value, output);
     }
 }
 

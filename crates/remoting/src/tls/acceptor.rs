@@ -10,7 +10,7 @@ use tokio_rustls::rustls::sign::SingleCertAndKey;
 
 use super::expiry::Renewed;
 use super::{Identity, authorities, provider};
-use crate::{Stream, Watched};
+use crate::{Socket, Stream, Watched};
 
 /// The listening end of TLS.
 #[derive(Clone)]
@@ -37,7 +37,7 @@ impl Acceptor {
 
     pub async fn secure(&self, socket: TcpStream) -> io::Result<Stream> {
         self.config.refresh();
-        let stream = TlsAcceptor::from(self.config.get()).accept(socket).await?;
+        let stream = TlsAcceptor::from(self.config.get()).accept(Socket::from(socket)).await?;
         Ok(Stream::Right(Box::new(stream.into())))
     }
 }

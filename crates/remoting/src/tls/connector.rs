@@ -20,7 +20,7 @@ use tokio_rustls::rustls::{
 
 use super::expiry::Renewed;
 use super::{Identity, authorities, certificates, provider};
-use crate::{Stream, Watched};
+use crate::{Socket, Stream, Watched};
 
 /// Which servers to believe. One that shows this end's own certificate always is.
 #[derive(Clone, Debug, Default)]
@@ -62,7 +62,8 @@ impl Connector {
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
         let name = self.server_name.clone().map_or_else(|| parse_name(host), Ok)?;
         self.config.refresh();
-        let stream = TlsConnector::from(self.config.get()).connect(name, socket).await;
+        let stream =
+            TlsConnector::from(self.config.get()).connect(name, Socket::from(socket)).await;
         let stream =
             stream.map_err(|cause| io::Error::new(cause.kind(), format!("TLS failed: {cause}")))?;
         Ok(Stream::Right(Box::new(stream.into())))

@@ -50,7 +50,7 @@ impl Opener {
             (true, _) => Box::pin(self.handshake(socket))
                 .await
                 .map_err(|error| (format!("a handshake ({error})"), "TLS failed")),
-            (false, _) => Ok(Stream::Left(socket)),
+            (false, _) => Ok(Stream::Left(socket.into())),
         };
         let complain = |(subject, cause): &(String, &str)| self.complain(peer, subject, cause);
         let mut stream = opened.inspect_err(complain).ok()?;

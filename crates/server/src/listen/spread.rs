@@ -1,37 +1,44 @@
 //! Which thread serves a connection.
 //!
 //! Waking another thread costs more than a send does. So connections share one event loop with the
-//! writer for as long as it keeps up, and move to a pool of further threads while it does not.
+//! writer for as long as it keeps up, and are dealt out to the loops of the other cores while it does not.
 
+use std::fs::File;
 use std::future::poll_fn;
+use std::io::{BufRead, BufReader};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 const TURNS_TIMED: usize = 9;
-/// The loop is behind if it is this busy, in cores, and a request waits this long for its turn.
+/// The loop is behind if the node is this busy, in cores, and a request waits this long for its turn.
 const BUSY_CORES: f64 = 0.9;
 const LONG_TURN: Duration = Duration::from_micros(500);
+/// A second loop makes each request dearer, which pays only on a core that has nothing else to do.
+const IDLE_CORES: f64 = 0.9;
 /// Connections come back once all threads together do less than this.
-const CALM_CORES: f64 = 0.6;
+const CALM_CORES: f64 = 0.8;
 
 pub struct Spread {
     home: Handle,
-    pool: Handle,
+    /// One for each further core.
+    loops: Vec<Handle>,
+    turn: AtomicUsize,
     is_on: AtomicBool,
 }
 
 impl Spread {
     /// The current runtime is the home of connections.
-    pub fn new(pool: Handle) -> Self {
-        Self { home: Handle::current(), pool, is_on: AtomicBool::new(false) }
+    pub fn new(loops: Vec<Handle>) -> Self {
+        Self { home: Handle::current(), loops, turn: 0.into(), is_on: false.into() }
     }
 
     /// Runs a connection to its end. It moves when it next has work, so an idle one costs nothing.
@@ -40,7 +47,7 @@ impl Spread {
         F: Future<Output = ()> + Send + 'static,
     {
         let was_on = self.is_on();
-        let runtime = if was_on { self.pool.clone() } else { self.home.clone() };
+        let runtime = if was_on { self.next_loop() } else { &self.home }.clone();
         let tracker = tasks.clone();
         let stay = async move {
             let has_ended = poll_fn(|context| match self.is_on() == was_on {
@@ -54,23 +61,37 @@ impl Spread {
         tracker.spawn_on(stay, &runtime);
     }
 
-    /// For connections whose requests are slow and rare, and would hold up the others.
-    pub fn pool(&self) -> &Handle {
-        &self.pool
+    /// Connections move when they have work, so taking turns evens out the busy ones.
+    pub fn next_loop(&self) -> &Handle {
+        let turn = self.turn.fetch_add(1, Ordering::Relaxed);
+        turn.checked_rem(self.loops.len()).map_or(&self.home, |number| &self.loops[number])
     }
 
     /// To be run at home, whose turns it times.
     pub async fn watch(&self) {
-        let (mut looked, mut busy) = (Instant::now(), self.busy_time());
+        let (mut looked, mut busy) = (Instant::now(), processor_time());
+        let mut idle_before = None;
         loop {
             tokio::time::sleep(LOOK_INTERVAL).await;
-            let before = std::mem::replace(&mut busy, self.busy_time());
+            let before = std::mem::replace(&mut busy, processor_time());
             let interval = std::mem::replace(&mut looked, Instant::now()).elapsed();
             let cores = busy.saturating_sub(before).div_duration_f64(interval);
             let is_on = match self.is_on() {
                 true => cores > CALM_CORES,
-                false => cores > BUSY_CORES && time_a_turn().await > LONG_TURN,
+                false => {
+                    let idle = (cores > BUSY_CORES).then(idle_time);
+                    let has_idle_core = match (std::mem::replace(&mut idle_before, idle), idle) {
+                        (Some(Some(before)), Some(Some(now))) => {
+                            now.saturating_sub(before).div_duration_f64(interval) > IDLE_CORES
+                        }
+                        // The system does not say.
+                        (_, Some(None)) => true,
+                        _ => false,
+                    };
+                    has_idle_core && time_a_turn().await > LONG_TURN
+                }
             };
+            idle_before = idle_before.filter(|_| !is_on);
             self.is_on.store(is_on, Ordering::Relaxed);
         }
     }
@@ -79,15 +100,20 @@ impl Spread {
     fn is_on(&self) -> bool {
         self.is_on.load(Ordering::Relaxed)
     }
+}
 
-    fn busy_time(&self) -> Duration {
-        let of_runtime = |runtime: &Handle| {
-            let metrics = runtime.metrics();
-            (0..metrics.num_workers()).map(move |worker| metrics.worker_total_busy_duration(worker))
-        };
-        of_runtime(&self.home).chain(of_runtime(&self.pool)).sum::<Duration>()
-            + crate::event_loop::writing_time()
-    }
+/// Of the whole process. A loop that is behind only because others have its core gains nothing by
+/// further threads.
+fn processor_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+}
+
+/// Of all cores of the machine, with the time that they waited for a disk.
+fn idle_time() -> Option<Duration> {
+    let mut totals = String::new();
+    BufReader::new(File::open("/proc/stat").ok()?).read_line(&mut totals).ok()?;
+    let ticks = totals.split_whitespace().skip(4).take(2).map(|it| it.parse::<u64>().ok());
+    Some(Duration::from_millis(10 * ticks.sum::<Option<u64>>()?))
 }
 
 /// A task that yields runs again after all others that are ready. The median ignores a turn in
@@ -108,19 +134,21 @@ mod tests {
     use std::thread;
 
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    use tokio::net::UnixStream;
+    use tokio::net::{TcpListener, TcpStream};
 
     use super::*;
 
     #[test]
     fn a_connection_moves_out_and_back_with_its_socket_and_its_state() {
-        let pool = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
+        let pool = crate::event_loop::further_loop(1).unwrap();
         let home = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         home.block_on(async {
             let (spread, tasks) =
-                (Arc::new(Spread::new(pool.handle().clone())), TaskTracker::new());
-            let ((mut client, mut served), home) =
-                (UnixStream::pair().unwrap(), thread::current().id());
+                (Arc::new(Spread::new(vec![pool.handle().clone()])), TaskTracker::new());
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            let mut served = apogee_remoting::Socket::from(listener.accept().await.unwrap().0);
+            let home = thread::current().id();
             let connection = async move {
                 let mut sum = 0;
                 while let Ok(number) = served.read_u8().await {

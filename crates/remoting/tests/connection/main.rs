@@ -1,5 +1,7 @@
 #![cfg(test)]
 
+mod bursts;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;

@@ -58,6 +58,12 @@ pub struct Redelivery {
 }
 
 impl Redelivery {
+    /// Whether one walk through the queue finds both.
+    pub fn follows(&self, previous: &Self) -> bool {
+        let is_plain = |it: &Self| it.stand_in.is_none() && !it.has_expired;
+        is_plain(self) && is_plain(previous) && self.offset == previous.offset + 1
+    }
+
     pub(super) fn counts(&self) -> (u64, u32, u32) {
         (self.offset, self.earlier_deliveries, self.failures)
     }

@@ -1,10 +1,13 @@
 //! The messages of one queue that a group has taken by popping, and not finished.
 
+use std::collections::VecDeque;
+
 use apogee_store::{Millis, Position, QueueKey};
 use minicbor::{Decode, Encode};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::pages::{SortedMap, SortedSet};
+use crate::pages::{Page, SortedMap, SortedSet};
 
 /// The hash of an order key.
 pub type Key = u64;
@@ -69,32 +72,71 @@ pub(crate) struct Leases {
 /// The leases of one key are a chain, of which only the front can go out.
 #[derive(Clone, Default)]
 struct Chains {
-    members: SortedSet<(Key, u64)>,
-    deadlines: SortedSet<(Key, Millis, u64)>,
+    by_key: SortedMap<Key, Page<Chain>>,
+    members: usize,
     /// Each chain's latest deadline, first offset and key.
     fronts: SortedSet<(Millis, u64, Key)>,
     attempts: SortedSet<(u64, u64)>,
 }
 
-impl Chains {
+/// Both lists are sorted, and change near their ends.
+#[derive(Clone, Default)]
+struct Chain {
+    offsets: VecDeque<u64>,
+    /// Of those that have one, which is about one batch.
+    deadlines: SmallVec<[Millis; 2]>,
+}
+
+impl Chain {
     fn front(&self, key: Key) -> Option<(Millis, u64, Key)> {
-        let first = self.members.range((key, 0)..=(key, u64::MAX)).next()?;
-        let mut deadlines = self.deadlines.range((key, Millis::MIN, 0)..=(key, Millis::MAX, 0));
-        Some((deadlines.next_back()?.1, first.1, key))
+        Some((self.deadlines.last().copied().unwrap_or(0), *self.offsets.front()?, key))
     }
 
-    fn set(&mut self, offset: u64, lease: &Lease, is_member: bool) {
-        fn set<T: Ord + Clone>(set: &mut SortedSet<T>, item: T, is_member: bool) {
-            _ = if is_member { set.insert(item) } else { set.remove(&item) };
+    /// With the lease's old and new deadline. `None` is no lease.
+    fn change(&mut self, offset: u64, old: Option<Millis>, new: Option<Millis>) {
+        match (self.offsets.binary_search(&offset), new) {
+            (Ok(at), None) => _ = self.offsets.remove(at),
+            (Err(at), Some(_)) => self.offsets.insert(at, offset),
+            _ => {}
         }
-        if let Some(attempt) = lease.attempt {
-            set(&mut self.attempts, (attempt, offset), is_member);
+        if let Some(Ok(at)) = old.map(|old| self.deadlines.binary_search(&old)) {
+            self.deadlines.remove(at);
         }
-        let Some((key, _)) = lease.rank else { return };
-        self.front(key).map(|front| self.fronts.remove(&front));
-        set(&mut self.members, (key, offset), is_member);
-        set(&mut self.deadlines, (key, lease.deadline, offset), is_member);
-        self.fronts.extend(self.front(key));
+        if let Some(new) = new.filter(|new| *new != 0) {
+            self.deadlines.insert(self.deadlines.partition_point(|it| *it <= new), new);
+        }
+    }
+}
+
+impl Chains {
+    fn replace(&mut self, offset: u64, old: Option<&Lease>, new: Option<&Lease>) {
+        old.and_then(|old| self.attempts.remove(&(old.attempt?, offset)));
+        self.attempts.extend(new.and_then(|new| Some((new.attempt?, offset))));
+        let [old, new] = [old, new].map(|it| it.and_then(|it| Some((it.rank?.0, it.deadline))));
+        self.members = self.members + usize::from(new.is_some()) - usize::from(old.is_some());
+        match (old, new) {
+            (Some((key, old)), Some((same, new))) if key == same => {
+                self.change(key, offset, Some(old), Some(new))
+            }
+            _ => {
+                old.inspect(|(key, old)| self.change(*key, offset, Some(*old), None));
+                new.inspect(|(key, new)| self.change(*key, offset, None, Some(*new)));
+            }
+        }
+    }
+
+    fn change(&mut self, key: Key, offset: u64, old: Option<Millis>, new: Option<Millis>) {
+        let chain = &mut **self.by_key.entry(key).or_default();
+        let before = chain.front(key);
+        chain.change(offset, old, new);
+        let after = chain.front(key);
+        if after.is_none() {
+            self.by_key.remove(&key);
+        }
+        if before != after {
+            before.map(|front| self.fronts.remove(&front));
+            self.fronts.extend(after);
+        }
     }
 }
 
@@ -109,7 +151,7 @@ impl Leases {
 
     /// If not, all of them have to be taken for one chain.
     pub fn all_have_keys(&self) -> bool {
-        self.chains.as_ref().map_or(0, |chains| chains.members.len()) == self.by_offset.len()
+        self.chains.as_ref().map_or(0, |chains| chains.members) == self.by_offset.len()
     }
 
     /// The keys of which nothing is invisible, those that never failed first.
@@ -119,13 +161,14 @@ impl Leases {
     }
 
     pub fn chain(&self, key: Key) -> impl Iterator<Item = (u64, &Lease)> {
-        let chains = self.chains.iter();
-        self.leases_of(chains.flat_map(move |it| it.members.range((key, 0)..=(key, u64::MAX))))
+        let chain = self.chains.as_ref().and_then(|chains| chains.by_key.get(&key));
+        self.leases_of(chain.into_iter().flat_map(|chain| &chain.offsets))
     }
 
     pub fn of_attempt(&self, attempt: u64) -> impl Iterator<Item = (u64, &Lease)> {
         let all = (attempt, 0)..=(attempt, u64::MAX);
-        self.leases_of(self.chains.iter().flat_map(move |it| it.attempts.range(all.clone())))
+        let rows = self.chains.iter().flat_map(move |it| it.attempts.range(all.clone()));
+        self.leases_of(rows.map(|(_, offset)| offset))
     }
 
     /// The first offset before which no later message of the queue may go out, whatever its key.
@@ -137,11 +180,11 @@ impl Leases {
     }
 
     pub(super) fn insert(&mut self, offset: u64, lease: Lease) {
-        self.remove(offset);
-        self.by_offset.insert(offset, lease);
+        let old = self.by_offset.insert(offset, lease);
+        old.map(|old| self.by_deadline.remove(&(old.deadline, offset)));
         self.by_deadline.insert((lease.deadline, offset));
-        if lease.rank.is_some() || lease.attempt.is_some() {
-            self.chains.get_or_insert_default().set(offset, &lease, true);
+        if self.chains.is_some() || lease.rank.is_some() || lease.attempt.is_some() {
+            self.chains.get_or_insert_default().replace(offset, old.as_ref(), Some(&lease));
         }
     }
 
@@ -149,7 +192,7 @@ impl Leases {
         let lease = self.by_offset.remove(&offset)?;
         self.by_deadline.remove(&(lease.deadline, offset));
         if let Some(chains) = &mut self.chains {
-            chains.set(offset, &lease, false);
+            chains.replace(offset, Some(&lease), None);
         }
         Some(lease)
     }
@@ -171,9 +214,9 @@ impl Leases {
 
     fn leases_of<'a>(
         &'a self,
-        rows: impl Iterator<Item = &'a (u64, u64)>,
+        offsets: impl Iterator<Item = &'a u64>,
     ) -> impl Iterator<Item = (u64, &'a Lease)> {
-        rows.filter_map(|(_, offset)| Some((*offset, self.by_offset.get(offset)?)))
+        offsets.filter_map(|offset| Some((*offset, self.by_offset.get(offset)?)))
     }
 }
 

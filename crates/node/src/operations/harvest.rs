@@ -93,13 +93,16 @@ impl Harvester<'_> {
             sieve: sieve.clone(),
             is_stopped: false,
         };
-        for again in &offer.again {
-            let redelivered = self.redeliver(offer, again);
-            match self.unless_damaged(redelivered)? {
-                Some(true) => claim.again.push(*again),
-                None if !self.pop.ordered => {}
-                _ => return Ok(claim),
+        let mut rest = &offer.again[..];
+        while let Some(run) = rest.chunk_by(|one, next| next.follows(one)).next() {
+            let before = claim.again.len();
+            let read = self.redeliver(offer, run, &mut claim.again);
+            let is_damaged = self.unless_damaged(read)?.is_none();
+            let done = claim.again.len() - before;
+            if done == 0 && (self.pop.ordered || !is_damaged) || self.harvest.hopeless.is_some() {
+                return Ok(claim);
             }
+            rest = &rest[done.max(1)..];
         }
         let stretch = Stretch { limit, ..Stretch::new(queue, fresh.clone(), offer.has_holes) };
         let Self { source, pop, store_host, budget, harvest, .. } = self;
@@ -112,7 +115,11 @@ impl Harvester<'_> {
             claim.taken.push(Taken { offset: slot.offset, position: slot.position, key });
             if !pop.ordered {
                 let record = record(&pop.topic, *store_host, slot.position, message);
-                deliver(&mut harvest.reply, record);
+                deliver(
+                    &mut harvest.reply,
+                    record,
+                    pop.count.min((fresh.end - slot.offset) as usize),
+                );
             }
             // These keep the queue's order, so no more of them can go out than one batch.
             keyless += usize::from(order_key.is_none());
@@ -124,36 +131,47 @@ impl Harvester<'_> {
         Ok(claim)
     }
 
-    /// Returns whether the message went into the reply.
-    fn redeliver(&mut self, offer: &Offer, again: &Redelivery) -> Result<bool, ReadError> {
-        let at = (offer.queue, again.offset);
-        let (queue, offset) = again.stand_in.unwrap_or(at);
-        let stretch = Stretch::new(queue, offset..offset + 1, offer.has_holes || again.has_expired);
+    /// Puts the first of these neighbours into the reply and into `delivered`, as many as it can.
+    fn redeliver(
+        &mut self,
+        offer: &Offer,
+        run: &[Redelivery],
+        delivered: &mut Vec<Redelivery>,
+    ) -> Result<(), ReadError> {
+        let first = run[0];
+        let (queue, start) = first.stand_in.unwrap_or((offer.queue, first.offset));
+        let offsets = start..start + run.len() as u64;
+        let stretch = Stretch::new(queue, offsets, offer.has_holes || first.has_expired);
         let Self { source, pop, store_host, budget, harvest, .. } = self;
-        let (mut is_delivered, mut found) = (false, None);
+        let (mut count, mut found) = (0, None);
         let take = |slot: &Slot, message: &Message| {
+            let Some(again) = run.get(count).filter(|_| slot.offset == start + count as u64) else {
+                return false;
+            };
             let is_wanted =
                 !offer.tells_messages_apart || offer.sieve.wants_again(message.properties);
-            is_delivered = is_wanted && !again.is_exhausted;
-            if is_delivered {
-                let failures = if again.stand_in.is_some() { 0 } else { message.reconsume_times };
-                let record = Record {
-                    queue_id: offer.queue.queue as i32,
-                    queue_offset: again.offset,
-                    reconsume_times: failures.saturating_add_unsigned(again.earlier_deliveries),
-                    ..record(&pop.topic, *store_host, slot.position, message)
-                };
-                deliver(&mut harvest.reply, record);
-            } else {
+            if !is_wanted || again.is_exhausted {
                 found = Some((slot.position, OwnedMessage::from(message)));
+                return false;
             }
+            let failures = if again.stand_in.is_some() { 0 } else { message.reconsume_times };
+            let record = Record {
+                queue_id: offer.queue.queue as i32,
+                queue_offset: again.offset,
+                reconsume_times: failures.saturating_add_unsigned(again.earlier_deliveries),
+                ..record(&pop.topic, *store_host, slot.position, message)
+            };
+            deliver(&mut harvest.reply, record, run.len() - count);
+            delivered.push(*again);
+            count += 1;
             true
         };
         let scanned = scan(*source, stretch, &Filter::all().into(), budget, take)?;
-        if scanned.next > offset && !is_delivered {
+        if let Some(again) = run.get(count).filter(|_| scanned.next > start + count as u64) {
+            let at = (offer.queue, again.offset);
             harvest.hopeless = Some(Hopeless { at, is_exhausted: again.is_exhausted, found });
         }
-        Ok(is_delivered)
+        Ok(())
     }
 
     fn unless_damaged<T>(&mut self, read: Result<T, ReadError>) -> Result<Option<T>, ReadError> {
@@ -164,7 +182,12 @@ impl Harvester<'_> {
     }
 }
 
-fn deliver(reply: &mut Reply, record: Record) {
+/// `expected` counts this one and those that may follow, which tend to be alike.
+fn deliver(reply: &mut Reply, record: Record, expected: usize) {
+    if reply.records.is_empty() {
+        let each = record.body.len() + record.properties.0.len() + record.topic.len() + 128;
+        reply.records.reserve((each * expected).min(Budget::REPLY_BYTES));
+    }
     record.encode(&mut reply.records);
     reply.offsets.push((record.queue_id as u32, record.queue_offset));
 }

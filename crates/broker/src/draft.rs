@@ -25,6 +25,7 @@ pub struct Draft<'a> {
     pub names_requester: bool,
     /// It names a child or other light queues.
     pub is_light: bool,
+    pub(crate) names_child: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,6 +112,7 @@ impl<'a> Draft<'a> {
             recalled_key: wishes.recalled_key,
             names_requester: wishes.names_requester,
             is_light,
+            names_child: wishes.child.is_some(),
         })
     }
 

@@ -321,7 +321,9 @@ impl State {
             }
             Change::ChildStep(step) => self.apply_step(*step),
             Change::ChildrenCut { family, cuts, time } => self.apply_cuts(family, cuts, time),
-            Change::ChildInherited { family, cursor, row } => self.adopt(family, cursor, row),
+            Change::ChildInherited { family, cursor, row, merged } => {
+                self.adopt(family, cursor, row, merged)
+            }
             Change::FormatRaised { level } => {
                 self.format_level = Some(level);
                 self.topics.iter_mut().for_each(|(_, topic)| topic.follow_format(level));

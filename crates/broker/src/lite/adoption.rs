@@ -12,12 +12,9 @@ use apogee_store::{QueueKey, TopicId};
 
 use super::{Address, ChildLease, Orphan, Remnant, Share, Waiting};
 use crate::retirement::Source;
-use crate::state::lite::{Inherited, Step};
+use crate::state::lite::{Inherited, MERGED, Step};
 use crate::state::{Change, Cursor, Legacy};
 use crate::{Broker, Now, Refusal};
-
-/// Merged leases count from here, so that no message of the child has the offset of one.
-const MERGED: u64 = 1 << 40;
 
 fn whole(child: &str) -> Cursor {
     (child.into(), true, String::new(), 0)
@@ -82,7 +79,7 @@ impl Broker {
         let is_leased = shares.values().any(|share| !share.leases.is_empty());
         let min = if is_leased { min.min(end.saturating_sub(1)) } else { min };
         let row = Some(Inherited { min, end, span, time });
-        self.log(Change::ChildInherited { family: id, cursor, row });
+        self.log(Change::ChildInherited { family: id, cursor, row, merged: None });
         for (group, Share { next, leases }) in shares {
             let leases = leases.into_iter().map(|lease| legacy.rehome(id, lease)).collect();
             self.log(Change::ChildStep(Step { next, leases, ..address.step(&group) }.into()));
@@ -121,15 +118,18 @@ impl Broker {
                 }
             }
         }
-        if let Some(cursor) = last.map(cursor_at) {
-            self.log(Change::ChildInherited { family: id, cursor, row: None });
+        if let Some((cursor, merged)) = last.map(|it| (cursor_at(it), Some(it.store_time))) {
+            self.log(Change::ChildInherited { family: id, cursor, row: None, merged });
         }
         let taken = &own[..own.len() - rest.len()];
         let start = next.unwrap_or(0).max(self.child(&address).min);
-        let next = taken.last().map(|it| it.lease.offset + 1);
+        // Reports find a group by its place, so it gets one in any case.
+        let next = Some(taken.last().map_or(start, |it| it.lease.offset + 1));
         let expired = next.map_or(0, |next| next.saturating_sub(start + taken.len() as u64));
-        let free =
-            self.leases_in(&address, group).last().map_or(0, |it| it.offset.saturating_add(1));
+        let free = self
+            .all_leases_in(&address, group)
+            .next_back()
+            .map_or(0, |it| it.offset.saturating_add(1));
         leases.iter_mut().zip(free.max(MERGED)..).for_each(|(lease, at)| lease.offset = at);
         if !leases.is_empty() {
             let missed = Some((expired, now.time));

@@ -1,7 +1,6 @@
 //! Putting a message into its light queues.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 
 use apogee_protocol::lite::{self, Name};
 use apogee_protocol::{Properties, name, property};
@@ -66,13 +65,14 @@ impl Draft<'_> {
 }
 
 impl Broker {
-    #[cold]
     pub(crate) fn check_dispatch(&self, topic: &str, drafts: &[Draft]) -> Result<(), Refusal> {
         if never_dispatches(topic) {
             return Ok(());
         }
         self.require_level_2("a send to a light queue")?;
-        let drafts = drafts.iter().filter(|draft| draft.is_light);
+        let is_full = self.state.lite.children >= CHILDREN_MAX;
+        let drafts =
+            drafts.iter().filter(|draft| draft.is_light && (is_full || !draft.names_child));
         for name in drafts.flat_map(|draft| wished(topic, draft.properties())) {
             if matches!(name, Name::Child { parent, .. } if parent != topic) {
                 let cause = format!("{name} is a child of another topic than {topic}");
@@ -85,7 +85,7 @@ impl Broker {
             }
             let is_new =
                 || self.address(&name.to_string()).map_or(true, |it| self.child(&it).end == 0);
-            if self.state.lite.children >= CHILDREN_MAX && is_new() {
+            if is_full && is_new() {
                 return Err(Refusal::ChildLimit(CHILDREN_MAX));
             }
         }
@@ -96,12 +96,13 @@ impl Broker {
     pub(crate) fn dispatch(&mut self, message: Message) -> Stored {
         let id = message.queue.topic;
         let topic = self.state.topics.get(&id).map_or("", |topic| &topic.name);
-        let (mut queues, mut offsets) = (String::with_capacity(128), String::new());
+        let (mut queues, mut offsets) = (String::with_capacity(128), String::with_capacity(24));
         for name in wished(topic, message.properties).filter(|_| !never_dispatches(topic)) {
             let (family, own) = locate(id, name);
             let end = self.state.family(family).and_then(|it| it.child(own)).map_or(0, |it| it.end);
             let comma = if queues.is_empty() { "" } else { "," };
-            let _ = write!(queues, "{comma}{name}").and(write!(offsets, "{comma}{end}"));
+            queues.extend([comma].into_iter().chain(name.parts()));
+            offsets.extend([comma, itoa::Buffer::new().format(end)]);
         }
         if queues.is_empty() {
             let system_flag = message.system_flag & !Message::LIGHT;

@@ -150,6 +150,6 @@ impl View {
     /// The homes of all messages that are leased from light queues.
     pub(crate) fn leased_from_children(&self) -> impl Iterator<Item = (QueueKey, u64)> {
         let flights = self.state.all_families().flat_map(|(_, family)| family.flights.values());
-        flights.flat_map(|flight| &flight.leases).map(|lease| lease.home)
+        flights.flat_map(|flight| flight.all()).map(|lease| lease.home)
     }
 }

@@ -76,10 +76,7 @@ impl Broker {
     /// With no more than so many of its leases.
     pub fn share(&self, address: &Address, group: &str, leases: usize) -> Share {
         let next = self.family_of(address).and_then(|it| it.next(address.name(), group));
-        Share {
-            next,
-            leases: self.leases_in(address, group).iter().take(leases).copied().collect(),
-        }
+        Share { next, leases: self.all_leases_in(address, group).take(leases).copied().collect() }
     }
 
     /// The queues and offsets of the topic's messages that only leases in its children keep.
@@ -92,7 +89,7 @@ impl Broker {
             .filter(|_| has_expired)
             .into_iter()
             .flat_map(|it| it.flights.values());
-        let homes = flights.flat_map(|flight| &flight.leases).map(|lease| lease.home);
+        let homes = flights.flat_map(|flight| flight.all()).map(|lease| lease.home);
         let expired = homes.filter(|home| home.0.topic == id && !self.keeps(*home));
         expired.map(|(queue, offset)| (queue.queue, offset)).collect()
     }
@@ -108,8 +105,11 @@ impl View {
                 Row::Child(name, _) if rows >= PAGE_ROWS => return ControlFlow::Break(name.into()),
                 Row::Child(name, child) => {
                     let shares = family.flights_of(name).map(|(group, flight)| {
-                        rows += flight.leases.len();
-                        (group.to_owned(), Share { next: None, leases: flight.leases.clone() })
+                        rows += flight.len();
+                        (
+                            group.to_owned(),
+                            Share { next: None, leases: flight.all().copied().collect() },
+                        )
                     });
                     let (min, end, time) = (child.min, child.end, child.time);
                     page.push(Orphan {

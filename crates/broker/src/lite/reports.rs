@@ -6,12 +6,12 @@ use std::ops::ControlFlow;
 use apogee_protocol::Properties;
 use apogee_protocol::lite::*;
 use apogee_protocol::property::Kind;
-use apogee_store::{Position, TopicId};
+use apogee_store::{Position, QueueKey, TopicId};
 
 use super::listeners::EVERYBODY;
-use super::{Address, Child, ListenerReport};
+use super::{Address, Child, ChildLease, ListenerReport};
 use crate::insight::Stage;
-use crate::state::lite::{Family, PLAIN, Row};
+use crate::state::lite::{Family, MERGED, PLAIN, Row};
 use crate::{Backlog, Broker, Now, Refusal, View};
 
 const READERS_LISTED_MAX: usize = 16;
@@ -28,7 +28,7 @@ pub struct ChildLag {
 
 fn reader_report(family: &Family, (name, child): (&str, Child), group: String) -> ReaderReport {
     let next = family.next(name, &group).unwrap_or(0).clamp(child.min, child.end);
-    let in_flight = family.flight(name, &group).map_or(0, |flight| flight.leases.len() as u64);
+    let in_flight = family.flight(name, &group).map_or(0, |flight| flight.len() as u64);
     let offset = family.unfinished(name, &group).map_or(next, |offset| offset.min(next));
     ReaderReport { group, offset, unread: child.end - next + in_flight, in_flight }
 }
@@ -66,7 +66,7 @@ impl Broker {
     pub fn child_stage(
         &self,
         group: &str,
-        (position, properties): (Position, Properties),
+        (position, home, properties): (Position, (QueueKey, u64), Properties),
         now: Now,
     ) -> Option<Stage> {
         let parent = self.parent_of(group).ok()?;
@@ -74,8 +74,11 @@ impl Broker {
         let (queue, offset) = dispatched(properties).find(|(queue, _)| is_own(queue))?;
         let address = self.address(queue).ok()?;
         let (family, child) = (self.family_of(&address)?, self.child(&address));
-        let leases = family.flight(address.name(), group).into_iter().flat_map(|it| &it.leases);
-        if let Some(lease) = { leases }.find(|lease| lease.offset == offset) {
+        // A merged lease has another offset than its message.
+        let is_its = |it: &&ChildLease| {
+            if it.offset < MERGED { it.offset == offset } else { it.home == home }
+        };
+        if let Some(lease) = self.all_leases_in(&address, group).find(is_its) {
             let deliveries = lease.earlier_deliveries + 1;
             return Some(Stage::Leased { deliveries, is_invisible: lease.deadline > now.time });
         }

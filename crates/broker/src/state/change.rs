@@ -76,8 +76,9 @@ pub(crate) enum Change {
     #[n(30)] Received { #[n(0)] from: String, #[n(1)] number: u64 },
     #[n(60)] ChildStep(#[n(0)] Box<Step>),
     #[n(61)] ChildrenCut { #[n(0)] family: TopicId, #[n(1)] cuts: Vec<Cut>, #[n(2)] time: Millis },
-    /// A retiring broker's children are here up to the cursor. The row is of the one that it names.
-    #[n(62)] ChildInherited { #[n(0)] family: TopicId, #[n(1)] cursor: Cursor, #[n(2)] row: Option<Inherited> },
+    /// A retiring broker's children are here up to the cursor. The row is of the one that it names, and
+    /// so is the time of the last message that was merged.
+    #[n(62)] ChildInherited { #[n(0)] family: TopicId, #[n(1)] cursor: Cursor, #[n(2)] row: Option<Inherited>, #[n(3)] merged: Option<Millis> },
 }
 
 #[derive(Encode, Decode)]

@@ -2,12 +2,16 @@
 //! twenty bytes for each queue, and a shorter one for each place that a group has in it.
 
 mod family;
+mod flight;
 mod packed;
+mod shelves;
 
 use apogee_protocol::lite::{Name, attribute};
 use apogee_store::{Message, Millis, Position, TopicId};
-pub use family::{Child, ChildLease};
+pub use family::Child;
 pub(crate) use family::{Family, Row};
+pub use flight::ChildLease;
+pub(crate) use flight::MERGED;
 use minicbor::{Decode, Encode};
 
 use super::{Cursor, GroupSettings, State};
@@ -53,6 +57,8 @@ pub(crate) struct Step {
     #[n(7)] pub is_seek: bool,
     /// It passed over this many messages that were gone, at this time.
     #[n(8)] pub missed: Option<(u64, Millis)>,
+    /// A seek gives up merged leases only below this, since nothing else keeps their messages.
+    #[n(9)] pub merged_from: Option<u64>,
 }
 
 /// A child that comes from a retiring broker.
@@ -127,7 +133,14 @@ impl State {
         }
     }
 
-    pub(super) fn adopt(&mut self, id: TopicId, cursor: Cursor, row: Option<Inherited>) {
+    pub(super) fn adopt(
+        &mut self,
+        id: TopicId,
+        cursor: Cursor,
+        row: Option<Inherited>,
+        merged: Option<Millis>,
+    ) {
+        merged.map(|time| self.change_family(id, |family| family.refresh(&cursor.0, time)));
         if let Some(Inherited { min, end, span: (first, last), time }) = row {
             let (name, child) = (&cursor.0, Child { first, last, time, ..Child::default() });
             self.change_family(id, |family| match min < end {
@@ -152,13 +165,11 @@ impl State {
                 family.place(child, group, *next);
             }
             family.change_flight(child, group, |flight| {
-                flight.leases.retain(|lease| !is_seek && Some(lease.offset) != *settled);
-                for lease in leases {
-                    match flight.leases.binary_search_by_key(&lease.offset, |it| it.offset) {
-                        Ok(index) => flight.leases[index] = *lease,
-                        Err(index) => flight.leases.insert(index, *lease),
-                    }
+                if *is_seek {
+                    flight.drop_below(step.merged_from.unwrap_or(MERGED));
                 }
+                flight.leases.retain(|lease| Some(lease.offset) != *settled);
+                leases.iter().for_each(|lease| flight.put(*lease));
                 flight.attempt = attempt.or(flight.attempt.filter(|_| leases.is_empty()));
             });
         });

@@ -115,7 +115,8 @@ impl Tracer<'_> {
             )
         };
         let stage = match view.parent_of(group).is_ok_and(|parent| parent == self.topic) {
-            true => match view.child_stage(group, (form.position, properties), self.node.now()) {
+            true => match view.child_stage(group, (form.position, at, properties), self.node.now())
+            {
                 Some(leased @ Stage::Leased { .. }) => leased,
                 stage => return in_child(stage, form),
             },

@@ -3,11 +3,12 @@
 use std::ops::ControlFlow;
 
 use apogee_protocol::lite::PREFIX;
-use apogee_store::{Millis, Position, QueueKey, TopicId};
+use apogee_store::{Millis, Position, TopicId};
 use minicbor::encode::write::Cursor;
 use minicbor::{Decode, Encode};
 use smallvec::SmallVec;
 
+use super::flight::Flight;
 use super::packed::Packed;
 use crate::pages::{Page, SortedMap};
 
@@ -73,34 +74,6 @@ pub struct Child {
     pub topic: Option<TopicId>,
 }
 
-/// What a group has been handed of a child, and has not finished.
-#[derive(Clone, Default, Encode, Decode)]
-#[rustfmt::skip]
-pub(crate) struct Flight {
-    /// By offset.
-    #[n(0)] pub leases: Vec<ChildLease>,
-    /// The hash of the last pop's attempt id.
-    #[n(1)] pub attempt: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-#[rustfmt::skip]
-pub struct ChildLease {
-    #[n(0)] pub offset: u64,
-    /// The queue and offset of the message, or of the dead letter that goes out in its place.
-    #[n(1)] pub home: (QueueKey, u64),
-    #[n(2)] pub pop_time: Millis,
-    #[n(3)] pub deadline: Millis,
-    #[n(4)] pub earlier_deliveries: u32,
-    #[n(5)] pub failures: u32,
-    /// A consumer has it, so it counts as delivered when its time ends.
-    #[n(6)] pub is_out: bool,
-    /// Its consumer has set another deadline since this delivery, as one does that has failed.
-    #[n(7)] pub was_extended: bool,
-    /// And it has said that it will not acknowledge this delivery.
-    #[n(8)] pub is_given_back: Option<bool>,
-}
-
 /// A row of the table.
 #[derive(Clone, Copy)]
 pub(crate) enum Row<'a> {
@@ -154,24 +127,6 @@ impl Child {
     /// How many of its messages lie before this offset.
     pub(crate) fn before(&self, offset: u64) -> u64 {
         offset.clamp(self.min, self.end) - self.min
-    }
-}
-
-impl ChildLease {
-    pub(crate) fn waiting(offset: u64, home: (QueueKey, u64)) -> Self {
-        let (pop_time, deadline, earlier_deliveries, failures, is_out, was_extended) =
-            Default::default();
-        Self {
-            offset,
-            home,
-            pop_time,
-            deadline,
-            earlier_deliveries,
-            failures,
-            is_out,
-            was_extended,
-            is_given_back: None,
-        }
     }
 }
 
@@ -291,6 +246,13 @@ impl Family {
         }
     }
 
+    /// For a child that has got a message of this time by a merge.
+    pub(super) fn refresh(&mut self, name: &str, time: Millis) {
+        if let Some(old) = self.child(name).filter(|old| old.time < time) {
+            self.table.update(name.as_bytes(), |_| Child { time, ..old }.encode());
+        }
+    }
+
     /// Moves the end of a queue past messages that this log lacks, and that may lie between others.
     pub(super) fn pad(&mut self, name: &str, end: u64) {
         let tally = &mut self.tally;
@@ -332,9 +294,10 @@ impl Family {
     ) {
         let key = flight_key(name, group);
         let mut flight = self.flights.remove(&key).unwrap_or_default();
-        let before = flight.leases.len() as u64;
+        let before = flight.len() as u64;
         change(&mut flight);
-        let after = flight.leases.len() as u64;
+        flight.move_up();
+        let after = flight.len() as u64;
         self.tally.leases = self.tally.leases + after - before;
         if let Some(reader) = self.reader_mut(group) {
             reader.leases = reader.leases + after - before;
@@ -385,9 +348,9 @@ impl Family {
             }
             return (missed, dropped);
         }
-        let flying = self.flights_of(name).map(|(group, it)| (group.to_owned(), it.leases.len()));
+        let flying = self.flights_of(name).map(|(group, it)| (group.to_owned(), it.len()));
         for (group, count) in flying.collect::<Vec<_>>() {
-            self.change_flight(name, &group, |flight| flight.leases.clear());
+            self.change_flight(name, &group, |flight| flight.drop_below(u64::MAX));
             missed.push((group, count as u64));
         }
         self.tally.places -= keys.iter().filter(|key| self.table.remove(key)).count() as u64;
@@ -405,7 +368,7 @@ impl Family {
             Some((child.to_owned(), flight.leases.first()?.offset))
         });
         for (child, first) in flights.collect::<Vec<_>>() {
-            self.change_flight(&child, group, |flight| flight.leases.clear());
+            self.change_flight(&child, group, |flight| flight.drop_below(u64::MAX));
             self.place(&child, group, self.next(&child, group).map(|next| next.min(first)));
         }
         if !keep_offsets {

@@ -1,13 +1,13 @@
 //! A sorted map for millions of short keys. Entries lie back to back in copy-on-write pages, and each
 //! holds only what its key adds to the one before. A checkpoint takes the pages as they are.
 
-use std::ops::{Bound, ControlFlow, Range};
-use std::sync::Arc;
+use std::ops::{ControlFlow, Range};
 
+use apogee_store::prefetch;
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use smallvec::SmallVec;
 
-use crate::pages::SortedMap;
+use super::shelves::{Separator, Shelves};
 
 /// A page is split when it has more.
 const PAGE_BYTES: usize = 768;
@@ -15,13 +15,10 @@ const PAGE_BYTES: usize = 768;
 const GROWTH_BYTES: usize = 96;
 const HEADER_BYTES: usize = 4;
 
-/// No key of its page is less.
-type Separator = SmallVec<[u8; 24]>;
-
 /// Keys have under 4,096 bytes, and values under 256.
 #[derive(Clone, Default)]
 pub(crate) struct Packed {
-    pages: SortedMap<Separator, Arc<Vec<u8>>>,
+    pages: Shelves,
     bytes: usize,
 }
 
@@ -54,11 +51,26 @@ fn entry_at(page: &[u8], start: usize) -> Option<Entry<'_>> {
 }
 
 #[inline]
-fn push(output: &mut impl Extend<u8>, shared: usize, suffix: [&[u8]; 2], value: &[u8]) {
+fn push(output: &mut Patch, shared: usize, suffix: [&[u8]; 2], value: &[u8]) {
     let header = shared << 20 | (suffix[0].len() + suffix[1].len()) << 8 | value.len();
     for part in [&(header as u32).to_be_bytes(), suffix[0], suffix[1], value] {
-        output.extend(part.iter().copied());
+        output.extend_from_slice(part);
     }
+}
+
+/// Copies in bulk, which `Vec::splice` does not.
+#[inline]
+fn splice(page: &mut Vec<u8>, replaced: Range<usize>, patch: &[u8]) {
+    let (old, length) = (page.len(), page.len() + patch.len() - replaced.len());
+    if length > page.capacity() {
+        page.reserve_exact(length.next_multiple_of(GROWTH_BYTES) - old);
+    }
+    if length != old {
+        page.resize(length.max(old), 0);
+        page.copy_within(replaced.end..old, replaced.start + patch.len());
+        page.truncate(length);
+    }
+    page[replaced.start..][..patch.len()].copy_from_slice(patch);
 }
 
 #[inline]
@@ -69,6 +81,7 @@ fn common(one: &[u8], other: &[u8]) -> usize {
 /// Compares no byte twice, and puts no key together.
 #[inline]
 fn find<'a>(page: &'a [u8], key: &[u8]) -> Spot<'a> {
+    prefetch(page);
     let (mut shared, mut start) = (0, 0);
     while let Some(entry) = entry_at(page, start) {
         start = entry.span.end;
@@ -109,15 +122,15 @@ impl Packed {
 
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
-        let spot = find(self.pages.get_prev(key)?.1, key);
+        let spot = find(self.pages.page(self.pages.find(key)?), key);
         spot.next.filter(|_| spot.is_found).map(|(entry, _)| entry.value)
     }
 
     /// Sets the key to what `change` makes of its value.
     #[inline]
     pub fn update<V: AsRef<[u8]>>(&mut self, key: &[u8], change: impl FnOnce(Option<&[u8]>) -> V) {
-        let Some((_, page)) = self.pages.get_prev_mut(key) else {
-            self.pages.insert(Separator::new(), Arc::default());
+        let Some(page) = self.pages.find(key).map(|place| self.pages.page_mut(place)) else {
+            self.pages.insert(Separator::new(), Vec::new());
             return self.update(key, change);
         };
         let (Spot { shared, next, is_found }, mut patch) = (find(page, key), Patch::new());
@@ -128,26 +141,19 @@ impl Packed {
         }
         let replaced = next.map_or(page.len()..page.len(), |(entry, _)| entry.span);
         self.bytes = self.bytes + patch.len() - replaced.len();
-        let page = Arc::make_mut(page);
-        if patch.len() == replaced.len() {
-            return page[replaced].copy_from_slice(&patch);
-        }
-        let length = page.len() + patch.len() - replaced.len();
-        if length > page.capacity() {
-            page.reserve_exact(length.next_multiple_of(GROWTH_BYTES) - page.len());
-        }
-        page.splice(replaced, patch);
+        splice(page, replaced, &patch);
         if let Some((separator, upper, growth)) =
-            (length > PAGE_BYTES).then(|| split(page)).flatten()
+            (page.len() > PAGE_BYTES).then(|| split(page)).flatten()
         {
             self.bytes += growth;
-            self.pages.insert(separator, upper.into());
+            self.pages.insert(separator, upper);
         }
     }
 
     /// Returns whether it was there.
     pub fn remove(&mut self, key: &[u8]) -> bool {
-        let Some((separator, page)) = self.pages.get_prev_mut(key) else { return false };
+        let Some(place) = self.pages.find(key) else { return false };
+        let page = self.pages.page(place);
         let Spot { next: Some((gone, _)), is_found: true, .. } = find(page, key) else {
             return false;
         };
@@ -158,11 +164,10 @@ impl Packed {
             replaced.end = next.span.end;
         }
         self.bytes = self.bytes + patch.len() - replaced.len();
-        let page = Arc::make_mut(page);
-        page.splice(replaced, patch);
+        let page = self.pages.page_mut(place);
+        splice(page, replaced, &patch);
         if page.is_empty() {
-            let separator = separator.clone();
-            self.pages.remove(&separator);
+            self.pages.remove(place);
         } else if page.len() + 2 * GROWTH_BYTES < page.capacity() {
             page.shrink_to_fit();
         }
@@ -175,8 +180,7 @@ impl Packed {
         first: &[u8],
         mut visit: impl FnMut(&[u8], &[u8]) -> ControlFlow<T>,
     ) -> Option<T> {
-        let start = self.pages.get_prev(first).map_or(&[][..], |(separator, _)| separator);
-        let mut pages = self.pages.range::<_, [u8]>((Bound::Included(start), Bound::Unbounded));
+        let mut pages = self.pages.from(self.pages.find(first).unwrap_or_default());
         let mut has_begun = false;
         let outcome = pages.try_for_each(|(_, page)| {
             walk(page, |key, entry| {
@@ -194,9 +198,9 @@ fn split(page: &mut Vec<u8>) -> Option<(Separator, Vec<u8>, usize)> {
         if entry.span.start < page.len() / 2 {
             return ControlFlow::Continue(());
         }
-        let mut upper = Vec::with_capacity(page.len() - entry.span.start + entry.shared);
-        push(&mut upper, 0, [key, &[]], entry.value);
-        upper.extend_from_slice(&page[entry.span.end..]);
+        let mut first = Patch::new();
+        push(&mut first, 0, [key, &[]], entry.value);
+        let upper = [&first, &page[entry.span.end..]].concat();
         ControlFlow::Break((Separator::from_slice(&key[..=entry.shared]), upper, entry.span.start))
     });
     let (separator, upper, start) = found.break_value()?;
@@ -214,7 +218,7 @@ impl<C> Encode<C> for Packed {
     ) -> Result<(), encode::Error<W::Error>> {
         encoder.map(self.pages.len() as u64)?;
         self.pages
-            .iter()
+            .from((0, 0))
             .try_for_each(|(separator, page)| encoder.bytes(separator)?.bytes(page)?.ok())
     }
 }
@@ -225,7 +229,7 @@ impl<C> Decode<'_, C> for Packed {
         for _ in 0..decoder.map()?.unwrap_or(0) {
             let (separator, page) = (decoder.bytes()?, decoder.bytes()?);
             packed.bytes += page.len();
-            packed.pages.insert(Separator::from_slice(separator), page.to_vec().into());
+            packed.pages.insert(Separator::from_slice(separator), page.to_vec());
         }
         Ok(packed)
     }
@@ -244,6 +248,23 @@ mod tests {
             ControlFlow::<()>::Continue(())
         });
         all
+    }
+
+    #[test]
+    fn keys_are_found_on_many_shelves_as_those_come_and_go() {
+        let key = |number: u32| format!("{:05}", number * 7919 % 20_000).into_bytes();
+        let mut packed = Packed::default();
+        for round in 0..2 {
+            (0..20_000).for_each(|number| packed.update(&key(number), |_| [number as u8; 40]));
+            assert!(packed.pages.len() > 1000);
+            assert!(listed(&packed, b"1").iter().map(|it| &it.0).is_sorted());
+            assert_eq!(listed(&packed, b"1").len(), 10_000);
+            for number in 0..20_000 - round {
+                assert_eq!(packed.get(&key(number)), Some(&[number as u8; 40][..]));
+                assert!(packed.remove(&key(number)));
+            }
+            assert_eq!(listed(&packed, &[]).len(), round as usize);
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use apogee_client::admin::{Group, RetirementStage, Topic};
-use apogee_client::{LiteConsumer, Message};
+use apogee_client::{LiteConsumer, Message, Position};
 use apogee_protocol::header::PutTopicRequest;
 use apogee_protocol::lite::home;
 
@@ -209,4 +209,32 @@ async fn a_child_that_is_on_the_heir_too_is_merged_in_order() {
         site.assert_hears("others", child, 0..1105).await;
     };
     tokio::join!(merge("a", "b"), merge("b", "a"));
+}
+
+#[tokio::test]
+async fn a_merged_child_keeps_what_is_unread_through_a_rewind_and_is_as_young_as_its_last_message()
+{
+    let mut site = Site::with_chat(&["a", "b"], &["a"]).await;
+    let child = &names(&[("b", &["a", "b"])]).next().unwrap();
+    site.say(child, 0..2).await;
+    site.spread_chat("b").await;
+    let listed =
+        async |site: &Site| site.admin().children("chat", "", None, 9).await.unwrap().items;
+    let first = listed(&site).await[0].last_stored_at;
+    until("the next second", async || (first.elapsed().ok()?.as_secs() > 0).then_some(())).await;
+    site.say(child, 2..300).await;
+    site.retire("b").await;
+    let merged = listed(&site).await.remove(0);
+    assert!(merged.last_stored_at > first);
+    assert_eq!(Vec::from_iter(merged.groups.iter().map(|it| it.unread)), [300, 300]);
+
+    let client = site.member("gateway", 4 * MOMENT).await;
+    let gateway = client.lite_consumer("gateways", "chat").start().await.unwrap();
+    gateway.subscribe_from(child, Position::Earliest).await.unwrap();
+    let heard = hear(&gateway, 302).await.into_iter().map(|(.., number)| number);
+    assert_eq!(Vec::from_iter(heard), Vec::from_iter((0..300).chain(0..2)));
+    let gateway = client.lite_consumer("others", "chat").start().await.unwrap();
+    gateway.subscribe_from(child, Position::Latest).await.unwrap();
+    site.say(child, 300..301).await;
+    assert_eq!(hear(&gateway, 1).await[0].2, 300);
 }

@@ -10,19 +10,18 @@ from binary import ROOT, find_or_build
 from broker import APACHE, APOGEE, BenchError
 from comparison import FULL, QUICK, Comparison
 from load import LOADS, Generator
+from setups import SETUPS
 from table import Results, render
-
-FLUSH_MODES = ["async", "sync"]
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description=__doc__,
-        epilog="APOGEE_BIN names a binary to use instead of building one.",
+        epilog="APOGEE_BIN and FLOOR_BIN name programs to use instead of building them.",
     )
     parser.add_argument("--broker", choices=["apogee", "apache"], help="only this broker")
-    parser.add_argument("--flush", choices=FLUSH_MODES, help="only this flush mode")
+    parser.add_argument("--setup", choices=SETUPS, action="append", help="only these; may repeat")
     parser.add_argument("--load", choices=LOADS, action="append", help="only these; may repeat")
     parser.add_argument(
         "--quick", action="store_true", help="one short run of each load, against a cold Apache"
@@ -32,12 +31,12 @@ def parse_options() -> argparse.Namespace:
     )
     options = parser.parse_args()
     options.plan = {
-        flush: names
-        for flush in ([options.flush] if options.flush else FLUSH_MODES)
-        if (names := [name for name in options.load or LOADS if flush in LOADS[name].rate_targets])
+        setup: names
+        for setup in options.setup or SETUPS
+        if (names := [name for name in SETUPS[setup].targets if name in (options.load or LOADS)])
     }
     if not options.plan:
-        parser.error("these loads run only with async flush")
+        parser.error("these loads do not run in these set-ups")
     return options
 
 
@@ -50,9 +49,10 @@ def compare(options: argparse.Namespace, results: Results) -> None:
         subprocess.run([programs[APACHE], "install"], check=True)
     options.data.mkdir(parents=True, exist_ok=True)
     effort = QUICK if options.quick else FULL
-    comparison = Comparison(programs, Generator(binary), effort, options.data, results)
-    for flush, names in options.plan.items():
-        comparison.run(flush, names)
+    for setup, names in options.plan.items():
+        Comparison(SETUPS[setup], programs, Generator(binary), effort, results).run(
+            names, options.data
+        )
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-APOGEE, APACHE = "Apogee", "Apache"
+APOGEE, APACHE, FLOOR = "Apogee", "Apache", "the floor"
 START_SECONDS_MAX = 180
 STOP_SECONDS_MAX = 30
 # From the name server's port.
@@ -37,6 +37,9 @@ class Broker:
     grpc_endpoint: str
     group_id: int
     ready_seconds: float
+    # Credentials and TLS, as flags of the generator.
+    client_flags: tuple[str, ...] = ()
+    may_pause: bool = True
 
     @property
     def http_address(self) -> str:
@@ -50,7 +53,8 @@ class Broker:
         try:
             yield
         finally:
-            os.killpg(self.group_id, signal.SIGSTOP)
+            if self.may_pause:
+                os.killpg(self.group_id, signal.SIGSTOP)
 
     def cpu_seconds(self) -> float:
         """User and system time of all threads, from each process's own clock."""

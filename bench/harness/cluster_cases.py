@@ -10,7 +10,8 @@ from http import HTTPStatus
 from http.client import HTTPConnection
 from statistics import mean, median
 
-from broker import BenchError, Broker
+from broker import APOGEE, START_SECONDS_MAX, BenchError, Broker
+from group import NODES, serve_group
 from rig import FLOOD, NO_TARGET, Rig, Row
 
 SIZES = (1, 2, 4, 8, 16)
@@ -18,6 +19,7 @@ REPEATS = 3
 MESSAGES = 50_000
 CHANGES = 100
 IDLE_SECONDS = 5
+KILLS = 9
 
 
 def brokers(rig: Rig) -> Iterator[Row]:
@@ -87,3 +89,30 @@ def _changes(names: Broker) -> Iterator[float]:
             raise BenchError(f"a change got {answer.status}: {text}")
         yield time.monotonic() - start
     connection.close()
+
+
+def failover(rig: Rig) -> Iterator[Row]:
+    """From the signal until a new process has had a send acknowledged through a survivor."""
+
+    def run(node: int, *arguments: str) -> subprocess.CompletedProcess[str]:
+        command = [str(rig.binary), "-n", group.name_server(node), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    waits = []
+    with serve_group(APOGEE, rig.binary, rig.flush, rig.scratch / "failover", []) as group:
+        for _ in range(KILLS):
+            time.sleep(2)
+            run(1, "produce", "failover", "before").check_returncode()
+            members = map(json.loads, run(1, "-o", "json", "cluster", "status").stdout.splitlines())
+            leader = next(member["node_id"] for member in members if member["role"] == "leader")
+            killed = time.monotonic()
+            group.processes[leader].kill()
+            while run(leader % len(NODES) + 1, "produce", "failover", "after").returncode != 0:
+                if time.monotonic() - killed > START_SECONDS_MAX:
+                    raise BenchError("no new leader took a send")
+            waits.append(time.monotonic() - killed)
+            group.processes[leader].wait()
+            group.start(leader)
+            group.await_boot(leader)
+    measured = f"{median(waits):.2f} s, at most {max(waits):.2f} s"
+    yield Row("`kill -9` of the leader: until the next send", "under 3 s", measured)

@@ -63,8 +63,8 @@ class Job:
 @contextmanager
 def start(binary: Path, node: Broker, arguments: str) -> Iterator[Job]:
     """Ends the process with the block, if it is still running."""
-    command = [str(binary), "-n", node.name_server, "bench", *arguments.split()]
-    command += ["-o", "json", "--stall-timeout", "60s"]
+    command = [str(binary), "-n", node.name_server, *node.client_flags, "bench"]
+    command += [*arguments.split(), "-o", "json", "--stall-timeout", "60s"]
     with (
         tempfile.TemporaryFile("w+") as progress,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=progress, text=True) as process,

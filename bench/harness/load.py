@@ -1,8 +1,9 @@
-"""The loads with their targets, and one measured run of a load."""
+"""The loads, and one measured run of a load."""
 
 import mmap
 import os
 import resource
+import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,37 +17,32 @@ from broker import Broker
 class Load:
     title: str
     arguments: str
-    # By flush mode, the least multiple of Apache's rate, if any. Other modes are not run.
-    rate_targets: dict[str, float | None]
-    # Apogee should need at most one part in this many of Apache's CPU time,
-    cpu_target: int | None = None
-    # and of its 99th percentile of latency.
-    latency_target: int | None = None
     body_bytes: int = 1024
+    # Of a load that reads: the sends that store what it reads.
+    backlog: str | None = None
+
+    @property
+    def is_paced(self) -> bool:
+        return "--rate" in self.arguments
 
 
 PIPELINED = "send --producers 4 --in-flight 256"
+BACKLOG = "--topic backlog"
 LOADS = {
-    "1x1": Load("send, 1 x 1", "send --producers 1 --in-flight 1", {"async": 2.5, "sync": 3}, 6),
-    "64x1": Load("send, 64 x 1", "send --producers 64 --in-flight 1", {"async": 4, "sync": 4}, 7),
-    "4x256": Load("send, 4 x 256", PIPELINED, {"async": 12, "sync": 8}, 20),
-    "steady": Load("2,000 sends a second", "send --rate 2000", {"async": None}, 3, 2),
-    "live": Load(
-        "2,000 a second, send to receive",
-        "send --rate 2000 --consumers 1",
-        {"async": None, "sync": None},
-        latency_target=2,
-    ),
-    "pull": Load("pull a backlog", "pull --topic backlog", {"async": 3}, 6),
-    "small": Load("send 128 B, 4 x 256", PIPELINED, {"async": None}, body_bytes=128),
-    "large": Load(
-        "send 64 KiB, 4 x 16",
-        "send --producers 4 --in-flight 16",
-        {"async": None},
-        body_bytes=64 << 10,
+    "1x1": Load("send, 1 x 1", "send --producers 1 --in-flight 1"),
+    "64x1": Load("send, 64 x 1", "send --producers 64 --in-flight 1"),
+    "4x256": Load("send, 4 x 256", PIPELINED),
+    "small": Load("send 128 B, 4 x 256", PIPELINED, 128),
+    "large": Load("send 64 KiB, 4 x 16", "send --producers 4 --in-flight 16", 64 << 10),
+    "live": Load("2,000 a second, send to receive", "send --rate 2000 --consumers 1"),
+    "pull": Load("pull a backlog", f"pull {BACKLOG}", backlog=BACKLOG),
+    "pop": Load("pop with ack", f"pop {BACKLOG}", backlog=BACKLOG),
+    "fifo": Load(
+        "FIFO pop with ack, 10,000 keys",
+        "pop --topic keyed --ordered",
+        backlog="--topic keyed --order-keys 10000",
     ),
 }
-PULL = LOADS["pull"]
 
 
 @dataclass(frozen=True)
@@ -63,14 +59,16 @@ class Sample:
 class Generator:
     binary: Path
 
-    def fill_backlog(self, broker: Broker, messages: int) -> None:
-        with job.start(self.binary, broker, f"send --topic backlog --count {messages}") as running:
+    def fill_backlog(self, broker: Broker, backlog: str, messages: int) -> None:
+        with job.start(self.binary, broker, f"send {backlog} --count {messages}") as running:
             running.finish(allow_errors=True)
 
     def apply(self, broker: Broker, load: Load, seconds: float, sends_max: int) -> Sample:
         """The bound on sends is one on disk space, and counts messages of 1 KiB."""
         arguments = f"{load.arguments} --duration {round(seconds * 1000)}ms"
-        if load is not PULL:
+        if load.backlog:
+            arguments += f" --group bench-{time.time_ns()}"
+        else:
             count = sends_max * 1024 // max(load.body_bytes, 1024)
             arguments += f" --size {load.body_bytes} --count {count}"
         broker_before, generator_before = broker.cpu_seconds(), children_cpu_seconds()

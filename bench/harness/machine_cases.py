@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from urllib.request import urlopen
 
 import usage
 from broker import BenchError, Broker
@@ -27,11 +28,10 @@ SOAK_LOADS = {
 def cores(rig: Rig) -> Iterator[Row]:
     """The generator needs some of the two cores too, so the node never has both whole."""
     first, second, *_ = sorted(os.sched_getaffinity(0))
-    both = "two cores for node and load"
     placements = {
         "one core for node and load": ([first], [first]),
         "a core each": ([first], [second]),
-        both: ([first, second], [first, second]),
+        "two cores for node and load": ([first, second], [first, second]),
     }
     rates: dict[str, list[float]] = {name: [] for name in placements}
     shares = []
@@ -44,11 +44,14 @@ def cores(rig: Rig) -> Iterator[Row]:
             level_machine(messages * STORED_BYTES)
             with _pinned(for_load):
                 rates[name].append(rig.run(node, f"{FLOOD} --count {messages}")["sent"].rate)
-            if name == both:
-                shares.append(_event_loop_seconds(node) / node.cpu_seconds())
+            if name == "a core each":
+                node.settle()
+                shares.append([it / node.cpu_seconds() for it in _ordering_seconds(node)])
     for name, measured in rates.items():
         yield Row(f"Pipelined sends, {name}", NO_TARGET, f"{median(measured):,.0f}/s")
-    yield Row("The writer's thread, of all CPU", NO_TARGET, f"{median(shares):.0%}")
+    decide, write = map(median, zip(*shares, strict=True))
+    parts = f"{decide + write:.0%}: {decide:.0%} to decide, {write:.0%} to write"
+    yield Row("The serial share of a send's CPU", "15%", parts)
 
 
 @contextmanager
@@ -62,9 +65,10 @@ def _pinned(processors: Sequence[int]) -> Iterator[None]:
         os.sched_setaffinity(0, before)
 
 
-def _event_loop_seconds(node: Broker) -> float:
-    statistics = Path(f"/proc/{node.group_id}/task/{node.group_id}/schedstat").read_text()
-    return int(statistics.split()[0]) / 1e9
+def _ordering_seconds(node: Broker) -> list[float]:
+    with urlopen(f"http://{node.http_address}/metrics") as page:
+        lines = page.read().decode().splitlines()
+    return [float(it.split()[-1]) for it in lines if it.startswith("apogee_ordering_seconds_total")]
 
 
 @dataclass(frozen=True)

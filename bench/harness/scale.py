@@ -35,6 +35,7 @@ CASES: dict[str, Callable[[Rig], Iterator[Row]]] = {
     "stalled": crowd_cases.stalled,
     "teams": team_cases.teams,
     "cores": machine_cases.cores,
+    "failover": cluster_cases.failover,
     "brokers": cluster_cases.brokers,
     "children": lite_cases.children,
     "spread": lite_cases.spread,

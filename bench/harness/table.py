@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from broker import APACHE, APOGEE, Footprint
 from load import LOADS, Sample
+from setups import Setup
 
 Item = TypeVar("Item")
 
@@ -19,18 +20,23 @@ ABSENT = "-"
 
 @dataclass
 class Results:
-    # By load and flush mode, then by broker.
-    samples: dict[tuple[str, str], dict[str, list[Sample]]] = field(
-        default_factory=lambda: defaultdict(lambda: defaultdict(list))
-    )
+    # Each set-up and load, with its samples by broker.
+    samples: list[tuple[Setup, str, dict[str, list[Sample]]]] = field(default_factory=list)
     footprints: dict[str, list[Footprint]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, setup: Setup, load: str) -> dict[str, list[Sample]]:
+        self.samples.append((setup, load, defaultdict(list)))
+        return self.samples[-1][2]
 
 
 def render(results: Results) -> str:
-    rows = [["Load", "Measure", APOGEE, APACHE, "Ratio", "Target", "Met"]]
-    for (name, flush), samples in results.samples.items():
-        rows += _load_rows(name, flush, samples)
-    rows += _headline_rows(results)
+    rows = [["Load", "Measure", APOGEE, "Apache, or as named", "Ratio", "Target", "Met"]]
+    for setup, name, samples in results.samples:
+        rows += _load_rows(setup, name, samples)
+    runs = (sample for *_, each in results.samples for sample in each.get(APOGEE, []))
+    heap = max((sample.anonymous_megabytes for sample in runs), default=None)
+    verdict = _ceiling(heap, HEAP_MEGABYTES_MAX)
+    rows.append(["any load", "most anonymous memory, MB", *_cells([heap, None], ",.0f"), *verdict])
     rows += _footprint_rows(results.footprints)
     return markdown(rows)
 
@@ -42,21 +48,24 @@ def markdown(rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
 
 
-def _load_rows(name: str, flush: str, samples: Mapping[str, list[Sample]]) -> Iterator[list[str]]:
-    load = LOADS[name]
-    title = f"{load.title}, {flush} flush"
-    if load.latency_target:
-        p99 = _medians(samples, lambda sample: sample.p99_micros)
-        verdict = _verdict(p99[1], p99[0], load.latency_target, "1/{}")
-        yield [title, "p99, µs", *_cells(p99, ",.0f"), *verdict]
-    else:
-        rates = _medians(samples, lambda sample: sample.rate)
-        verdict = _verdict(rates[0], rates[1], load.rate_targets[flush], "{}x")
-        yield [title, "messages/s", *_cells(rates, ",.0f"), *verdict]
+def _load_rows(setup: Setup, name: str, samples: Mapping[str, list[Sample]]) -> Iterator[list[str]]:
+    target, title = setup.targets[name], f"{LOADS[name].title}, {setup.title}"
+    rates = _medians(samples, lambda sample: sample.rate)
+    verdict = _verdict(rates[0], rates[1], target.rate, "{}x")
+    yield [title, "messages/s", *_cells(rates, ",.0f"), *verdict]
+
+    p99 = _medians(samples, lambda sample: sample.p99_micros)
+    yield ["", "p99, µs", *_cells(p99, ",.0f"), *_verdict(p99[1], p99[0], target.latency, "1/{}")]
 
     costs = _medians(samples, lambda sample: sample.broker_micros)
-    verdict = _verdict(costs[1], costs[0], load.cpu_target, "1/{}")
+    verdict = _verdict(costs[1], costs[0], target.cpu, "1/{}")
     yield ["", "broker CPU, µs/message", *_cells(costs, ".2f"), *verdict]
+
+    if target.yardstick and (own := costs[0]):
+        other = median(sample.broker_micros for sample in samples[setup.yardstick])
+        is_met = "yes" if own / other <= target.yardstick else "no"
+        verdict = [f"{own / other:.2f}x", f"{target.yardstick}x", is_met]
+        yield ["", f"the same, beside {setup.yardstick}", *_cells([own, other], ".2f"), *verdict]
 
     costs = _medians(samples, lambda sample: sample.generator_micros)
     yield ["", "generator CPU, µs/message", *_cells(costs, ".2f"), "", "", ""]
@@ -64,20 +73,6 @@ def _load_rows(name: str, flush: str, samples: Mapping[str, list[Sample]]) -> It
     if any(sample.errors for runs in samples.values() for sample in runs):
         errors = [_errors(samples.get(broker, [])) for broker in (APOGEE, APACHE)]
         yield ["", "errors, in all runs", *errors, "", "", ""]
-
-
-def _headline_rows(results: Results) -> Iterator[list[str]]:
-    for name in ("64x1", "4x256"):
-        if all((name, flush) in results.samples for flush in ("sync", "async")):
-            ours, _ = _medians(results.samples[name, "sync"], lambda sample: sample.rate)
-            _, theirs = _medians(results.samples[name, "async"], lambda sample: sample.rate)
-            title = f"{LOADS[name].title}, Apogee sync, Apache async"
-            rates = _cells([ours, theirs], ",.0f")
-            yield [title, "messages/s", *rates, *_verdict(ours, theirs, 1, "{}x")]
-    runs = (sample for each in results.samples.values() for sample in each.get(APOGEE, []))
-    heap = max((sample.anonymous_megabytes for sample in runs), default=None)
-    verdict = _ceiling(heap, HEAP_MEGABYTES_MAX)
-    yield ["any load", "most anonymous memory, MB", *_cells([heap, None], ",.0f"), *verdict]
 
 
 def _footprint_rows(footprints: Mapping[str, list[Footprint]]) -> Iterator[list[str]]:

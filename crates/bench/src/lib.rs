@@ -8,6 +8,7 @@ mod lookup;
 mod message;
 mod options;
 mod orders;
+mod popper;
 mod producer;
 mod report;
 mod schedule;
@@ -27,7 +28,8 @@ use tokio::task::{JoinSet, LocalSet};
 pub use access::Access;
 use consumer::Consumer;
 pub use options::Options;
-use options::{Load, PullOptions, SendOptions};
+use options::{Load, PopOptions, PullOptions, SendOptions};
+use popper::Popper;
 use producer::Producer;
 pub use report::Report;
 use schedule::Schedule;
@@ -51,6 +53,7 @@ pub async fn run(
         match &options.load {
             Load::Send(load) => send(&target, load, report).await,
             Load::Pull(load) => pull(&target, load, report).await,
+            Load::Pop(load) => pop(&target, load, report).await,
             Load::Lookup { count } => lookup::run(&target, *count, report).await,
             Load::Topics { count, queues } => topics::run(&target, *count, *queues, report).await,
             Load::Hold { connections, duration } => {
@@ -117,11 +120,7 @@ async fn send(target: &Rc<Target>, load: &SendOptions, report: &mut Report) -> a
 }
 
 async fn pull(target: &Rc<Target>, load: &PullOptions, report: &mut Report) -> anyhow::Result<()> {
-    let queues = target.filled_queues()?.min(load.queues.unwrap_or(u32::MAX));
-    let mut backlogs = Vec::new();
-    for link in target.consumer_links(load.consumers, queues).await? {
-        backlogs.push((link, target.offsets(backlogs.len() as i32).await?));
-    }
+    let backlogs = target.backlogs(load.consumers, load.queues).await?;
     let start = Instant::now();
     let repeat_until = load.duration.map(|duration| start + duration);
     let pulled = Tally::new(start)?;
@@ -130,6 +129,19 @@ async fn pull(target: &Rc<Target>, load: &PullOptions, report: &mut Report) -> a
     for (queue_id, (link, offsets)) in (0..).zip(backlogs) {
         let consumer = Consumer { target: target.clone(), link, queue_id, tally: pulled.clone() };
         workers.spawn_local(consumer.read_backlog(offsets, repeat_until));
+    }
+    supervise(&mut workers, 0, report).await
+}
+
+async fn pop(target: &Rc<Target>, load: &PopOptions, report: &mut Report) -> anyhow::Result<()> {
+    let backlogs = target.backlogs(load.consumers, None).await?;
+    let start = Instant::now();
+    let (popped, mut workers) = (Tally::new(start)?, Workers::new());
+    report.add("popped", &popped);
+    for (queue_id, (link, offsets)) in (0..).zip(backlogs) {
+        let (target, tally) = (target.clone(), popped.clone());
+        let popper = Popper { target, link, queue_id, is_ordered: load.ordered, tally };
+        workers.spawn_local(popper.drain(offsets, load.duration.map(|duration| start + duration)));
     }
     supervise(&mut workers, 0, report).await
 }

@@ -26,10 +26,12 @@ pub struct Template {
     run_id: u64,
     queues: u64,
     topics: Option<u64>,
-    children: Option<u64>,
+    /// How many children or order keys there are.
+    names: Option<u64>,
+    is_ordered: bool,
     timer: Option<Timer>,
-    /// The header around its topic number, queue id, birth time, key, unique key, child,
-    /// delivery time and opaque.
+    /// The header around its topic number, queue id, birth time, key, unique key, child or order
+    /// key, delivery time and opaque.
     pieces: [String; 9],
     /// They take turns, and have one size.
     paddings: Vec<Vec<u8>>,
@@ -51,6 +53,8 @@ impl Template {
         let timer_name = timer.map(|_| format!(r"\u0002{}\u0001", property::DELIVER_AT));
         let child_name =
             load.children.map(|_| format!(r"\u0002{}\u0001{CHILD_PREFIX}", property::LITE_TOPIC));
+        let key_name =
+            load.order_keys.map(|_| format!(r"\u0002{}\u0001order-", property::ORDER_KEY));
         // A valid topic name needs no escaping.
         let topic = format!("{}{}", names.topic, if load.topics.is_some() { "-" } else { "" });
         let [group, broker] =
@@ -62,7 +66,7 @@ impl Template {
             r#"","f":"0","g":""#.to_owned(),
             r#"","h":"0","i":"KEYS\u0001key-"#.to_owned(),
             format!(r"\u0002UNIQ_KEY\u0001{run_id:016X}"),
-            child_name.unwrap_or_default(),
+            child_name.or(key_name).unwrap_or_default(),
             timer_name.unwrap_or_default(),
             format!(
                 r#"\u0002WAIT\u0001true\u0002TAGS\u0001bench\u0002","j":"0","k":"false","m":"false","n":{broker}}},"flag":0,"language":"RUST","opaque":"#
@@ -77,12 +81,14 @@ impl Template {
             ),
             false => vec![std::iter::repeat_with(|| random.u8(..)).take(bytes).collect()],
         };
-        let [topics, children] = [load.topics, load.children].map(|count| count.map(u64::from));
+        let [topics, names] =
+            [load.topics, load.children.or(load.order_keys)].map(|count| count.map(u64::from));
         Self {
             run_id,
             queues: queues.into(),
             topics,
-            children,
+            names,
+            is_ordered: load.order_keys.is_some(),
             timer,
             pieces,
             paddings,
@@ -122,13 +128,13 @@ impl Template {
         };
         let mut decimal = itoa::Buffer::new();
         splice(self.topics.map_or("", |topics| decimal.format(sequence % topics)));
-        splice(decimal.format(sequence / self.topics.unwrap_or(1) % self.queues));
+        let name = self.names.map(|count| sequence % count * SCATTER % count);
+        let turn = name.filter(|_| self.is_ordered).unwrap_or(sequence / self.topics.unwrap_or(1));
+        splice(decimal.format(turn % self.queues));
         splice(decimal.format(born_time));
         splice(decimal.format(sequence));
         splice(const_hex::Buffer::<8>::new().format_upper(&sequence.to_be_bytes()));
-        splice(
-            self.children.map_or("", |count| decimal.format(sequence % count * SCATTER % count)),
-        );
+        splice(name.map_or("", |name| decimal.format(name)));
         splice(self.timer_millis(due).map_or("", |millis| decimal.format(millis)));
         splice(decimal.format(opaque));
         splice("");

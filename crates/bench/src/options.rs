@@ -40,6 +40,8 @@ pub(crate) enum Load {
     Send(SendOptions),
     /// Read the topic's backlog, 32 messages at a time.
     Pull(PullOptions),
+    /// Pop the topic's backlog, 32 messages at a time, and acknowledge each. Give it a new --group.
+    Pop(PopOptions),
     /// Find random messages of the backlog by key, by id and by time, one request at a time.
     Lookup {
         /// Messages to find.
@@ -110,6 +112,9 @@ pub(crate) struct SendOptions {
     /// then lite consumers that divide those.
     #[arg(long, conflicts_with = "topics", value_parser = value_parser!(u32).range(1..=2_000_000_000))]
     pub children: Option<u32>,
+    /// Give the messages this many order keys, in a scattered order. Each key stays on one queue.
+    #[arg(long, conflicts_with_all = ["topics", "children"], value_parser = value_parser!(u32).range(1..=2_000_000_000))]
+    pub order_keys: Option<u32>,
     /// Schedule each message for this much later. Consumers then measure how late it arrives.
     #[arg(long, value_parser = duration)]
     pub delay: Option<Duration>,
@@ -127,6 +132,19 @@ pub(crate) struct PullOptions {
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     pub queues: Option<u32>,
     /// Read for this long, starting over at the end [default: read everything once].
+    #[arg(long, value_parser = duration)]
+    pub duration: Option<Duration>,
+}
+
+#[derive(Args)]
+pub(crate) struct PopOptions {
+    /// Connections that share the queues. Each queue has one batch out.
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
+    pub consumers: u32,
+    /// Pop in order, as a FIFO consumer does.
+    #[arg(long)]
+    pub ordered: bool,
+    /// Stop after this long [default: at the end of the backlog].
     #[arg(long, value_parser = duration)]
     pub duration: Option<Duration>,
 }

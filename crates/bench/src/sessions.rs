@@ -5,18 +5,17 @@ use std::time::{Duration, Instant};
 
 use apogee_client::raw::{Failure, Link};
 use apogee_protocol::body::GroupConfig;
-use apogee_protocol::code::{request, response};
-use apogee_protocol::header::{ChildOf, LeaseRequest, LitePopRequest, PopResponse};
+use apogee_protocol::code::request;
+use apogee_protocol::header::LitePopRequest;
 use apogee_protocol::lite::{self, Action, Start, Subscription, SubscriptionSet};
-use apogee_protocol::pop::Receipt;
 use apogee_protocol::{Command, Record, property};
 
 use super::message::{self, CHILD_PREFIX};
+use super::popper::{INVISIBLE_MILLIS, Lease, MESSAGES_PER_POP, answer};
 use super::tally::Tally;
 use super::target::Target;
 
 const HOLD: Duration = Duration::from_secs(20);
-const INVISIBLE_MILLIS: i64 = 60_000;
 
 pub struct Gateway {
     target: Rc<Target>,
@@ -89,47 +88,24 @@ impl Gateway {
             client_id: &self.client_id,
             group,
             topic,
-            max_count: 32,
+            max_count: MESSAGES_PER_POP,
             invisible_millis: INVISIBLE_MILLIS,
             poll_millis: hold.as_millis() as i64,
             born_time: message::now_millis(),
             ..LitePopRequest::default()
         };
         let pop = self.link.start(Command::new(request::LITE_POP).with_header(&header), Ok);
-        let popped = match pop.within(hold + timeout).await? {
-            Command { code: response::POLLING_TIMEOUT, .. } => return Ok(false),
-            popped @ Command { code: response::SUCCESS, .. } => popped,
-            Command { code, remark, .. } => return Err(Failure::Refused { code, remark }),
-        };
-        let PopResponse { pop_time, invisible_millis, revive_queue_id, .. } = popped.header()?;
-        let (mut records, mut acknowledgements) = (&popped.body[..], Vec::new());
+        let Some(popped) = answer(pop, hold + timeout).await? else { return Ok(false) };
+        let (header, mut records, mut acknowledgements) =
+            (popped.header()?, &popped.body[..], Vec::new());
         while !records.is_empty() {
             let Record { body, properties, .. } = Record::decode(&mut records)?;
             take(body);
             let offset =
                 properties.get(property::MULTI_OFFSET).and_then(|it| it.parse().ok()).unwrap_or(0);
-            let broker_name = self.target.names.broker.clone();
-            let receipt = Receipt {
-                start_offset: offset,
-                pop_time,
-                invisible_millis,
-                revive_queue_id,
-                marker: 0,
-                broker_name,
-                queue_id: 0,
-                offset,
-            };
-            let header = LeaseRequest {
-                group,
-                topic,
-                offset: offset as i64,
-                receipt: &receipt.to_string(),
-                ..LeaseRequest::default()
-            };
-            let child = ChildOf { child: properties.get(property::LITE_TOPIC) };
-            acknowledgements.push(
-                self.link.call(Command::new(request::ACK).with_header(&header).with_header(&child)),
-            );
+            let child = properties.get(property::LITE_TOPIC);
+            let lease = Lease { queue_id: 0, start_offset: offset, offset, child };
+            acknowledgements.push(self.link.call(lease.end(&self.target, group, &header)));
         }
         for acknowledgement in acknowledgements {
             acknowledgement.within(timeout).await?;

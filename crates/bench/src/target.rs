@@ -118,6 +118,20 @@ impl Target {
         Ok(least.await?..next.await?)
     }
 
+    /// The offsets of each queue, or of the first so many, with a link to read them on.
+    pub async fn backlogs(
+        &self,
+        consumers: u32,
+        queues: Option<u32>,
+    ) -> anyhow::Result<Vec<(Link, Range<u64>)>> {
+        let queues = self.filled_queues()?.min(queues.unwrap_or(u32::MAX));
+        let mut backlogs = Vec::new();
+        for link in self.consumer_links(consumers, queues).await? {
+            backlogs.push((link, self.offsets(backlogs.len() as i32).await?));
+        }
+        Ok(backlogs)
+    }
+
     /// A link for each queue, out of this many connections; none if there are no consumers.
     pub async fn consumer_links(&self, consumers: u32, queues: u32) -> anyhow::Result<Vec<Link>> {
         ensure!(consumers <= queues, "{queues} queues are too few for {consumers} consumers");

@@ -19,7 +19,7 @@ from table import ABSENT, markdown
 NAME = "bench"
 QUEUES = 16
 TITLES = ["send", "receive with ack"]
-CPU_TARGET = 5
+CPU_TARGET = 20
 
 
 @dataclass(frozen=True)

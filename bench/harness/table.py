@@ -33,7 +33,9 @@ def render(results: Results) -> str:
     rows = [["Load", "Measure", APOGEE, "Apache, or as named", "Ratio", "Target", "Met"]]
     for setup, name, samples in results.samples:
         rows += _load_rows(setup, name, samples)
-    runs = (sample for *_, each in results.samples for sample in each.get(APOGEE, []))
+    # Memory is sampled only for a single node.
+    alone = (each for setup, _, each in results.samples if setup.copies == 1)
+    runs = (sample for each in alone for sample in each.get(APOGEE, []))
     heap = max((sample.anonymous_megabytes for sample in runs), default=None)
     verdict = _ceiling(heap, HEAP_MEGABYTES_MAX)
     rows.append(["any load", "most anonymous memory, MB", *_cells([heap, None], ",.0f"), *verdict])

@@ -19,6 +19,9 @@ use crate::Queue;
 /// Keeps one consumer's offsets. An offset is that of the next message to consume.
 ///
 /// A call that fails, or outlasts the client's request timeout, is made again later.
+///
+/// A broadcasting consumer also saves when it began each topic, in milliseconds since 1970, under a
+/// queue with an empty broker name. It reads a queue that is added while it is stopped from that time.
 pub trait OffsetStore: Send + Sync + 'static {
     /// Returns the saved offset, or `None` for a queue that has not been consumed yet.
     fn load(&self, queue: &Queue) -> impl Future<Output = io::Result<Option<u64>>> + Send;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use apogee_protocol::body::{CheckClientConfig, ConsumeType};
 use apogee_protocol::code::request;
@@ -153,6 +153,23 @@ impl Group {
 
     pub(super) fn is_retry_topic(&self, topic: &str) -> bool {
         topic.strip_prefix(name::RETRY_PREFIX) == Some(&self.name)
+    }
+
+    /// The time from which a broadcasting member wants the topic, if an earlier run has saved one. A
+    /// broker knows a member only by its id, which may differ in each run.
+    pub(super) async fn earlier_beginning(&self, topic: &str) -> Result<Option<Position>, Error> {
+        let own = match self.settings.start_from {
+            _ if !self.settings.broadcast || self.settings.assigned_by_user => return Ok(None),
+            Position::Earliest => return Ok(None),
+            Position::Time(time) => clock::millis(clock::since_epoch(time)).cast_unsigned(),
+            Position::Latest | Position::Offset(_) => self.start_time.cast_unsigned(),
+        };
+        let mark = Queue::new(topic, "", i32::MAX.cast_unsigned());
+        let Some(saved) = self.offsets.load(self, &mark).await? else {
+            return self.offsets.save(self, &mark, own).await.map(|()| None);
+        };
+        let time = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(saved));
+        Ok(time.filter(|_| saved != own).map(Position::Time))
     }
 
     /// Where to begin in a queue that has no saved offset.

@@ -200,6 +200,41 @@ async fn a_broadcasting_member_gets_all_of_the_queues_that_are_added() {
     seen.wait_for(0..3).await;
 }
 
+/// Without an instance name, each run has another id.
+#[tokio::test]
+async fn a_broadcasting_member_with_a_new_id_gets_all_of_the_queues_that_were_added() {
+    let mut site = Site::with_topic(Topic::new("t")).await;
+    let listen = async |site: &Site, name: &str, offsets: &MemoryStore| {
+        let (member, seen) = (site.member(name, 4 * MOMENT).await, Seen::default());
+        let builder = member.push_consumer("g").broadcast().offset_store(offsets.clone());
+        (builder.subscribe("t", Filter::all()).start(seen.handler()).await.unwrap(), seen)
+    };
+    let offsets = MemoryStore::default();
+    site.send_numbers("b", 0..1).await;
+    let (member, seen) = listen(&site, "first", &offsets).await;
+    site.send_numbers("b", 1..2).await;
+    seen.wait_for(1..2).await;
+    member.drain().await.unwrap();
+    // None of the queues that it knows is left.
+    site.retire("b").await;
+    site.admin().update_topic(Topic::new("t").queues(2)).await.unwrap();
+    site.reconnect().await;
+    let send = async |number: u32, queue| {
+        let message = Message::new("t", number.to_string()).queue(Queue::new("t", "a", queue));
+        site.producer.send(message).await.unwrap();
+    };
+    send(2, 0).await;
+    send(3, 1).await;
+
+    let (_returned, seen) = listen(&site, "second", &offsets).await;
+    seen.wait_for(2..4).await;
+    let (_new, fresh) = listen(&site, "new", &MemoryStore::default()).await;
+    send(4, 1).await;
+    fresh.wait_for(4..5).await;
+    seen.wait_for(2..5).await;
+    assert_eq!((seen.all().len(), fresh.all().len()), (3, 1));
+}
+
 #[tokio::test]
 async fn an_orderly_consumer_can_give_up_a_message_after_the_close() {
     let mut site = Site::with_topic(Topic::new("t")).await;

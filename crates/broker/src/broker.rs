@@ -72,6 +72,7 @@ pub struct Broker {
     pub(crate) audiences: Audiences,
     pub(crate) resizes: Resizes,
     pub(crate) listeners: Listeners,
+    pub(crate) pulls: crate::lite::Pulls,
     pub(crate) lulls: BTreeMap<TopicId, Lull>,
 }
 
@@ -113,6 +114,7 @@ impl Broker {
             audiences: Audiences::default(),
             resizes: Resizes::default(),
             listeners: Listeners::default(),
+            pulls: SortedMap::new(),
             lulls: BTreeMap::new(),
         }
     }

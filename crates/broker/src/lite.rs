@@ -13,9 +13,12 @@ mod listeners;
 mod offer;
 mod orphans;
 mod pop;
+mod pulls;
 mod reports;
 mod settle;
 mod subscribe;
+
+use std::ops::Range;
 
 use apogee_protocol::lite::{self, Name};
 use apogee_store::{Millis, QueueKey, TopicId};
@@ -27,13 +30,14 @@ pub use expiry::{Stale, Survey};
 pub(crate) use listeners::Listeners;
 pub use listeners::{Displaced, ListenerReport};
 pub use offer::ChildOffer;
-pub use orphans::{Orphan, Remnant, Share, Waiting};
+pub use orphans::{Kept, Orphan, Scion};
 pub use pop::{ChildClaim, ChildPlan, ChildPop, Outcome};
+pub(crate) use pulls::Pulls;
 pub use reports::ChildLag;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::state::Change;
-pub use crate::state::lite::{Child, ChildLease, Cut};
+pub use crate::state::lite::{Child, ChildLease, Cut, Graft, Lineage, Merges};
 use crate::state::lite::{Family, PLAIN, Step};
 use crate::{Broker, Event, Now, Refusal};
 
@@ -131,6 +135,15 @@ impl Broker {
         self.family_of(address).and_then(|it| it.child(address.name())).unwrap_or_default()
     }
 
+    /// They tell where the messages of the [`child`](Self::child) of the same moment are.
+    pub fn merges(&self, address: &Address) -> Merges {
+        self.merges_of(address).cloned().unwrap_or_default()
+    }
+
+    pub fn is_merged(&self, address: &Address) -> bool {
+        self.merges_of(address).is_some()
+    }
+
     /// For a group that is to read the queue.
     pub fn standing(&mut self, group: &str, queue: &str) -> Result<Standing, Refusal> {
         let address = self.readable_address(group, queue)?;
@@ -155,26 +168,27 @@ impl Broker {
     /// An offset past the end counts as the end, so that it skips nothing that is yet to come.
     pub fn commit_child(&mut self, group: &str, queue: &str, offset: u64) -> Result<(), Refusal> {
         let Standing { address, child, offset: old } = self.standing(group, queue)?;
-        let next = Some(offset.min(child.end));
+        let offset = self.renumbered(&address, group, offset).min(child.end);
+        let next = Some(offset);
         // Nothing would ever expire a place in a child that is gone.
         if next != old && (child.end > 0 || !address.is_child()) {
             self.check_unsealed(address.family)?;
             self.check_room_for_place(old)?;
-            self.log_step(&address, Step { next, is_seek: true, ..address.step(group) });
+            let keeps_ahead = (next > old && self.is_merged(&address)).then_some(true);
+            self.log_step(
+                &address,
+                Step { next, is_seek: true, keeps_ahead, ..address.step(group) },
+            );
         }
+        self.confirm_pull(&address, group, offset);
         Ok(())
     }
 
     /// Lets a group go on past messages that are gone from the middle of a queue.
-    pub fn skip_child(
-        &mut self,
-        address: &Address,
-        group: &str,
-        gap: std::ops::Range<u64>,
-        now: Now,
-    ) {
-        let next = self.family_of(address).and_then(|it| it.next(address.name(), group));
-        if next.unwrap_or(0).max(self.child(address).min) == gap.start && !gap.is_empty() {
+    pub fn skip_child(&mut self, address: &Address, group: &str, gap: Range<u64>, now: Now) {
+        let unhanded = self.unhanded(address, group);
+        let gap = gap.start..gap.end.min(unhanded.end);
+        if unhanded.start == gap.start && !gap.is_empty() {
             let missed = Some((gap.end - gap.start, now.time));
             self.log_step(address, Step { next: Some(gap.end), missed, ..address.step(group) });
         }
@@ -189,6 +203,7 @@ impl Broker {
     pub fn expires_in_order(&self, address: &Address, child: &Child) -> bool {
         self.state.holes.as_ref().is_none_or(|holes| holes.is_empty())
             && (address.family != PLAIN || child.topic.is_some())
+            && !self.is_merged(address)
     }
 
     /// It grows with the work that light queues add to a replay.
@@ -204,6 +219,16 @@ impl Broker {
 
     fn family_of(&self, address: &Address) -> Option<&Family> {
         self.state.family(address.family)
+    }
+
+    fn merges_of(&self, address: &Address) -> Option<&Merges> {
+        self.family_of(address)?.merges.get(address.name())
+    }
+
+    /// The first run of offsets that the group has not been handed.
+    fn unhanded(&self, address: &Address, group: &str) -> Range<u64> {
+        let (name, family) = (address.name(), self.family_of(address));
+        family.map_or(0..0, |it| it.unhanded((name, it.child(name).unwrap_or_default()), group))
     }
 
     fn readable_address(&mut self, group: &str, queue: &str) -> Result<Address, Refusal> {

@@ -55,8 +55,8 @@ pub use recent::Stored;
 pub(crate) use recent::{Fingerprint, Window, fingerprint, fingerprint_as};
 pub(crate) use repaired::{Holes, Repaired};
 pub(crate) use shifts::{Shift, Shifts};
+pub(crate) use succession::Legacy;
 pub use succession::{Bequest, Bookmark, Listener, Stage};
-pub(crate) use succession::{Cursor, Legacy};
 pub use topic::TopicSettings;
 pub(crate) use topic::{Limits, Queue, Topic};
 pub(crate) use want::{
@@ -321,8 +321,12 @@ impl State {
             }
             Change::ChildStep(step) => self.apply_step(*step),
             Change::ChildrenCut { family, cuts, time } => self.apply_cuts(family, cuts, time),
-            Change::ChildInherited { family, cursor, row, merged } => {
-                self.adopt(family, cursor, row, merged)
+            Change::ChildInherited { family, child, row } => self.adopt(family, child, row),
+            Change::ChildGrafted { family, child, grafts } => {
+                self.apply_grafts(family, child, grafts)
+            }
+            Change::ChildMerged { family, child, namesake, time } => {
+                self.apply_merge(family, child, *namesake, time)
             }
             Change::FormatRaised { level } => {
                 self.format_level = Some(level);

@@ -19,6 +19,7 @@ impl Broker {
             is_disk_full: self.is_disk_full,
             space: self.space.clone(),
             unlogged_offsets: self.unlogged_offsets.clone(),
+            pulls: self.pulls.clone(),
             figures: self.figures.clone(),
             ..Self::with_state(self.settings.clone(), self.state.clone(), self.appended())
         })

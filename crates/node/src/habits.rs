@@ -1,6 +1,7 @@
 //! What each connection pulls. A group's state has no owners, so only this tells who reads a queue.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use apogee_broker::Now;
 use apogee_store::{Millis, QueueKey};
@@ -14,6 +15,8 @@ const PULLED_QUEUES_MAX: usize = 100_000;
 pub struct Habits {
     /// By the hash of the group's name, so that a pull allocates nothing.
     pulls: Mutex<FxHashMap<(u64, QueueKey), LastPull>>,
+    /// What is noted elsewhere counts for as long as this lives.
+    pub presence: Arc<()>,
 }
 
 #[derive(Clone, Copy)]

@@ -1,33 +1,30 @@
 //! An heir takes a retiring broker's children, in the order of their names.
 //!
 //! Their messages are copied first, and are in the index under their old offsets. So a child needs
-//! only its row. If the heir has a child of that name, those offsets are taken. Each group then gets
-//! what it has yet to finish of both as leases that wait, in the order of their store times.
+//! only its row. If the heir has a child of that name, those offsets are taken. The messages are then
+//! grafted between the heir's own by their store times, and one entry merges the two.
 
 use std::borrow::Cow;
 
 use apogee_protocol::Properties;
 use apogee_protocol::lite::{self, Name};
-use apogee_store::{QueueKey, TopicId};
+use apogee_store::{Position, QueueKey, TopicId};
 
-use super::{Address, ChildLease, Orphan, Remnant, Share, Waiting};
+use super::{Address, Orphan, Scion};
 use crate::retirement::Source;
-use crate::state::lite::{Inherited, MERGED, Step};
-use crate::state::{Change, Cursor, Legacy};
-use crate::{Broker, Now, Refusal};
+use crate::state::lite::{Graft, Inherited, Namesake, Share, Step};
+use crate::state::{Change, Legacy};
+use crate::{Broker, Refusal};
 
-fn whole(child: &str) -> Cursor {
-    (child.into(), true, String::new(), 0)
-}
+type Received = (Address, Orphan, (Position, Position));
 
 impl Legacy {
-    fn awaits(&self, cursor: &Cursor) -> bool {
-        !self.is_open && self.cursor.as_ref() < Some(cursor)
+    fn awaits(&self, child: &str) -> bool {
+        !self.is_open && self.last_child.as_deref() < Some(child)
     }
 
-    fn rehome(&self, topic: TopicId, lease: ChildLease) -> ChildLease {
-        let queue = QueueKey { topic, queue: self.base.saturating_add(lease.home.0.queue) };
-        ChildLease { home: (queue, lease.home.1), ..lease }
+    fn rehome(&self, topic: TopicId, (queue, offset): (QueueKey, u64)) -> (QueueKey, u64) {
+        (QueueKey { topic, queue: self.base.saturating_add(queue.queue) }, offset)
     }
 }
 
@@ -60,85 +57,77 @@ impl Broker {
     /// The indexes of those that have to be merged.
     pub fn namesakes(&self, source: Source, children: &[String]) -> Result<Vec<u64>, Refusal> {
         let (id, legacy) = self.legacy(source)?;
-        let is_taken = |child: &str| legacy.awaits(&whole(child)) && self.has_child(id, child);
+        let is_taken = |child: &str| legacy.awaits(child) && self.has_child(id, child);
         Ok((0..).zip(children).filter(|(_, child)| is_taken(child)).map(|it| it.0).collect())
     }
 
     pub fn adopt_child(&mut self, source: Source, orphan: Orphan) -> Result<(), Refusal> {
-        let (Orphan { name, min, end, time, shares }, (id, legacy)) =
-            (orphan, self.legacy(source)?);
-        let (address, cursor) = (self.orphan_address(id, source, &name)?, whole(&name));
-        if !legacy.awaits(&cursor) {
-            return Ok(());
-        }
-        if self.has_child(id, &name) || min > end || end >= MERGED {
+        let Some((address, orphan, span)) = self.receive(source, orphan)? else { return Ok(()) };
+        let (Orphan { name, min, end, time, shares }, family) = (orphan, address.family);
+        if self.has_child(family, &name) {
             return Err(Refusal::Invalid(format!("child {name} has to be merged here")));
         }
-        let span = (legacy.position, self.appended().saturating_sub(1).max(legacy.position));
         // A row with no message has no time, and would take its leases along as idle.
         let is_leased = shares.values().any(|share| !share.leases.is_empty());
         let min = if is_leased { min.min(end.saturating_sub(1)) } else { min };
-        let row = Some(Inherited { min, end, span, time });
-        self.log(Change::ChildInherited { family: id, cursor, row, merged: None });
-        for (group, Share { next, leases }) in shares {
-            let leases = leases.into_iter().map(|lease| legacy.rehome(id, lease)).collect();
+        let row = Inherited { min, end, span, time };
+        self.log(Change::ChildInherited { family, child: name, row });
+        for (group, Share { next, leases, .. }) in shares {
             self.log(Change::ChildStep(Step { next, leases, ..address.step(&group) }.into()));
         }
         self.offer_anew(&address);
         Ok(())
     }
 
-    /// `own` is what the group has not been handed here, as it was found from `next` on, and perhaps
-    /// cut short. Returns whether all of the remnant is merged.
-    pub fn merge_remnant(
-        &mut self,
-        source: Source,
-        Remnant { child, group, messages }: &Remnant,
-        (next, own, is_cut): (Option<u64>, &[Waiting], bool),
-        now: Now,
-    ) -> Result<bool, Refusal> {
+    /// No further graft goes before this offset of the child.
+    pub fn grafted_up_to(&self, address: &Address) -> u64 {
+        self.last_graft(address).map_or(0, |last| last.before)
+    }
+
+    /// `befores` has, for each message, the offset of the child's first own message that is newer.
+    pub fn graft(&mut self, source: Source, scion: &Scion, befores: &[u64]) -> Result<(), Refusal> {
+        let (family, legacy) = self.legacy(source)?;
+        let last = self.last_graft(&self.orphan_address(family, source, &scion.child)?);
+        let messages = scion.messages.iter().zip(befores);
+        let new = messages.filter(|(it, _)| last.is_none_or(|last| last.from < it.offset));
+        let grafts = Vec::from_iter(new.map(|(message, &before)| Graft {
+            before: last.map_or(before, |last| last.before.max(before)),
+            from: message.offset,
+            home: legacy.rehome(family, message.home),
+        }));
+        if legacy.awaits(&scion.child) && !grafts.is_empty() {
+            self.log(Change::ChildGrafted { family, child: scion.child.clone(), grafts });
+        }
+        Ok(())
+    }
+
+    /// For a child whose messages are all grafted.
+    pub fn merge_child(&mut self, source: Source, orphan: Orphan) -> Result<(), Refusal> {
+        let Some((address, orphan, (_, last))) = self.receive(source, orphan)? else {
+            return Ok(());
+        };
+        let Orphan { name: child, min, end, time, shares } = orphan;
+        let namesake = Namesake { min, end, time, last, shares }.into();
+        self.log(Change::ChildMerged { family: address.family, child, namesake, time: self.time });
+        self.offer_anew(&address);
+        Ok(())
+    }
+
+    /// With its leases at home here, and the span of its copies. `None` if it has come before.
+    fn receive(&self, source: Source, mut orphan: Orphan) -> Result<Option<Received>, Refusal> {
         let (id, legacy) = self.legacy(source)?;
-        let address = self.orphan_address(id, source, child)?;
-        if self.share(&address, group, 0).next != next {
-            return Ok(false);
+        let address = self.orphan_address(id, source, &orphan.name)?;
+        if orphan.min > orphan.end {
+            return Err(Refusal::Invalid(format!("child {} ends before it begins", orphan.name)));
         }
-        let cursor_at = |it: &Waiting| (child.clone(), false, group.clone(), it.rank);
-        let mut given = messages.iter().skip_while(|it| !legacy.awaits(&cursor_at(it))).peekable();
-        let (mut rest, mut leases, mut last) = (own, Vec::new(), None);
-        while let Some(theirs) = given.peek() {
-            match rest.split_first() {
-                Some((ours, later)) if ours.store_time <= theirs.store_time => {
-                    leases.push(ours.lease);
-                    rest = later;
-                }
-                None if is_cut => break,
-                _ => {
-                    leases.push(legacy.rehome(id, theirs.lease));
-                    last = given.next();
-                }
-            }
-        }
-        if let Some((cursor, merged)) = last.map(|it| (cursor_at(it), Some(it.store_time))) {
-            self.log(Change::ChildInherited { family: id, cursor, row: None, merged });
-        }
-        let taken = &own[..own.len() - rest.len()];
-        let start = next.unwrap_or(0).max(self.child(&address).min);
-        // Reports find a group by its place, so it gets one in any case.
-        let next = Some(taken.last().map_or(start, |it| it.lease.offset + 1));
-        let expired = next.map_or(0, |next| next.saturating_sub(start + taken.len() as u64));
-        let free = self
-            .all_leases_in(&address, group)
-            .next_back()
-            .map_or(0, |it| it.offset.saturating_add(1));
-        leases.iter_mut().zip(free.max(MERGED)..).for_each(|(lease, at)| lease.offset = at);
-        if !leases.is_empty() {
-            let missed = Some((expired, now.time));
-            self.log(Change::ChildStep(
-                Step { next, leases, missed, ..address.step(group) }.into(),
-            ));
-            self.offer_anew(&address);
-        }
-        Ok(given.peek().is_none())
+        let leases = orphan.shares.values_mut().flat_map(|share| &mut share.leases);
+        leases.for_each(|lease| lease.home = legacy.rehome(id, lease.home));
+        let span = (legacy.position, self.appended().saturating_sub(1).max(legacy.position));
+        Ok(legacy.awaits(&orphan.name).then_some((address, orphan, span)))
+    }
+
+    fn last_graft(&self, address: &Address) -> Option<Graft> {
+        self.family_of(address)?.last_graft(address.name())
     }
 
     fn orphan_address(

@@ -108,7 +108,8 @@ impl Broker {
             };
             let is_due = match kept {
                 Some((min, first)) => {
-                    child.first == seen.first && (min > child.min || first > child.first)
+                    let moves_first = first > child.first && !self.is_merged(address);
+                    child.first == seen.first && (min > child.min || moves_first)
                 }
                 None => {
                     child == *seen
@@ -150,6 +151,6 @@ impl View {
     /// The homes of all messages that are leased from light queues.
     pub(crate) fn leased_from_children(&self) -> impl Iterator<Item = (QueueKey, u64)> {
         let flights = self.state.all_families().flat_map(|(_, family)| family.flights.values());
-        flights.flat_map(|flight| flight.all()).map(|lease| lease.home)
+        flights.flat_map(|flight| &flight.leases).map(|lease| lease.home)
     }
 }

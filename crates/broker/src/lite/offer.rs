@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use apogee_store::Millis;
 
-use super::{Address, Child, ChildLease, is_device};
+use super::{Address, Child, ChildLease, Merges, is_device};
 use crate::state::attempt_of;
 use crate::{Broker, Now, Pop, Shape};
 
@@ -17,6 +17,7 @@ const LEASES_MAX: u64 = 2_000_000;
 pub struct ChildOffer {
     pub address: Address,
     pub child: Child,
+    pub merges: Merges,
     /// Leases that have run out, with their counts as they will be. These come first.
     pub again: Vec<ChildLease>,
     /// The first of those has failed too often, and is to become a dead letter.
@@ -71,15 +72,16 @@ impl Broker {
         let is_exhausted = again.first().is_some_and(is_spent);
         let cut = again.iter().position(is_spent).map(|index| index.max(1));
         again.truncate(cut.unwrap_or(count));
-        let next = family.and_then(|it| it.next(address.name(), &pop.group)).unwrap_or(0);
-        let start = next.clamp(child.min, child.end);
+        let Range { start, end } =
+            family.map_or(0..0, |it| it.unhanded((address.name(), child), &pop.group));
         let is_crowded = self.state.lite.leases >= LEASES_MAX && start < child.end;
         let is_open = !is_crowded
             && !is_exhausted
             && leases.len() < if pop.ordered { 1 } else { LEASES_PER_QUEUE_MAX };
-        let fresh = start..if is_open { child.end } else { start };
+        let fresh = start..if is_open { end } else { start };
         // Nothing rouses a queue when others settle their messages.
         let next_change = next_change.or(is_crowded.then_some(now.time + 1000));
-        ChildOffer { address, child, again, is_exhausted, fresh, is_repeat, next_change }
+        let merges = self.merges(&address);
+        ChildOffer { address, child, merges, again, is_exhausted, fresh, is_repeat, next_change }
     }
 }

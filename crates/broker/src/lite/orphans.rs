@@ -8,15 +8,13 @@ use apogee_store::{Millis, QueueKey, TopicId};
 use minicbor::{Decode, Encode};
 
 use super::{Address, ChildLease};
-use crate::state::lite::{Family, PLAIN, Row};
+use crate::state::lite::{Family, PLAIN, Row, Share};
 use crate::{Broker, View};
 
 /// A page ends once it has this many children, places and leases.
 const PAGE_ROWS: usize = 2048;
-/// What is unread of a child that the heir has too takes a lease there.
-const SPLIT_UNREAD_MAX: u64 = 1_000_000;
-/// Messages that were never handed out rank behind all that have a lease.
-const FRESH: u64 = 1 << 62;
+/// Each message of a child that the heir has too takes over 40 bytes of its heap, until it expires.
+const SPLIT_MESSAGES_MAX: u64 = 20_000_000;
 
 #[derive(Clone, Encode, Decode)]
 #[rustfmt::skip]
@@ -29,42 +27,21 @@ pub struct Orphan {
     #[n(4)] pub(super) shares: BTreeMap<String, Share>,
 }
 
-/// Where a group stands in a child.
-#[derive(Clone, Default, Encode, Decode)]
-#[rustfmt::skip]
-pub struct Share {
-    /// The first offset that it has not been handed.
-    #[n(0)] pub next: Option<u64>,
-    #[n(1)] pub leases: Vec<ChildLease>,
-}
-
-/// Some of what a group has yet to finish of a child that the heir has too.
+/// Some messages of a child that is to be merged, in its order.
 #[derive(Clone, Encode, Decode)]
 #[rustfmt::skip]
-pub struct Remnant {
+pub struct Scion {
     #[n(0)] pub child: String,
-    #[n(1)] pub group: String,
-    #[n(2)] pub messages: Vec<Waiting>,
+    #[n(1)] pub messages: Vec<Kept>,
 }
 
-/// A message that a group has yet to finish.
+/// A message of a light queue that has not expired.
 #[derive(Clone, Copy, Encode, Decode)]
 #[rustfmt::skip]
-pub struct Waiting {
-    /// It grows in the order in which the group would get them.
-    #[n(0)] pub(super) rank: u64,
-    #[n(1)] pub store_time: Millis,
-    #[n(2)] pub(super) lease: ChildLease,
-}
-
-impl Waiting {
-    pub fn fresh(offset: u64, home: (QueueKey, u64), store_time: Millis) -> Self {
-        Self { rank: FRESH + offset, store_time, lease: ChildLease::waiting(offset, home) }
-    }
-
-    pub fn leased(lease: ChildLease, store_time: Millis) -> Self {
-        Self { rank: lease.offset, store_time, lease }
-    }
+pub struct Kept {
+    #[n(0)] pub offset: u64,
+    #[n(1)] pub home: (QueueKey, u64),
+    #[n(2)] pub store_time: Millis,
 }
 
 impl Broker {
@@ -73,10 +50,9 @@ impl Broker {
         Some(Address::new(id, Name::Child { parent: self.topic_by_id(id)?.0, child }))
     }
 
-    /// With no more than so many of its leases.
-    pub fn share(&self, address: &Address, group: &str, leases: usize) -> Share {
-        let next = self.family_of(address).and_then(|it| it.next(address.name(), group));
-        Share { next, leases: self.all_leases_in(address, group).take(leases).copied().collect() }
+    /// The group's first lease, and the first offset that it has not been handed.
+    pub fn front_in(&self, address: &Address, group: &str) -> (Option<ChildLease>, u64) {
+        (self.leases_in(address, group).first().copied(), self.unhanded(address, group).start)
     }
 
     /// The queues and offsets of the topic's messages that only leases in its children keep.
@@ -89,7 +65,7 @@ impl Broker {
             .filter(|_| has_expired)
             .into_iter()
             .flat_map(|it| it.flights.values());
-        let homes = flights.flat_map(|flight| flight.all()).map(|lease| lease.home);
+        let homes = flights.flat_map(|flight| &flight.leases).map(|lease| lease.home);
         let expired = homes.filter(|home| home.0.topic == id && !self.keeps(*home));
         expired.map(|(queue, offset)| (queue.queue, offset)).collect()
     }
@@ -105,11 +81,9 @@ impl View {
                 Row::Child(name, _) if rows >= PAGE_ROWS => return ControlFlow::Break(name.into()),
                 Row::Child(name, child) => {
                     let shares = family.flights_of(name).map(|(group, flight)| {
-                        rows += flight.len();
-                        (
-                            group.to_owned(),
-                            Share { next: None, leases: flight.all().copied().collect() },
-                        )
+                        rows += flight.leases.len();
+                        let (leases, ahead) = (flight.leases.clone(), flight.ahead.clone());
+                        (group.to_owned(), Share { next: None, leases, ahead })
                     });
                     let (min, end, time) = (child.min, child.end, child.time);
                     page.push(Orphan {
@@ -133,14 +107,6 @@ impl View {
         (page, resume)
     }
 
-    /// Those of all groups that have begun the child, or may.
-    pub fn shares_in(&self, address: &Address, mut orphan: Orphan) -> BTreeMap<String, Share> {
-        for group in self.state.bound_to(address.parent().unwrap_or_default()) {
-            orphan.shares.entry(group.clone()).or_default();
-        }
-        orphan.shares
-    }
-
     pub(crate) fn obstacles_in_light_queues(&self) -> Vec<String> {
         let families = self.state.all_families().filter(|(_, family)| family.tally.children > 0);
         families.filter_map(|(id, family)| self.obstacle_in(id, family)).collect()
@@ -149,7 +115,10 @@ impl View {
     fn obstacle_in(&self, id: TopicId, family: &Family) -> Option<String> {
         if id == PLAIN {
             return Some(format!(
-                "light queues with no parent cannot move; `apogee topic children {PREFIX}` lists them"
+                "its light queues with no parent cannot move, since their readers keep offsets by \
+                 broker; stop its sends with `mqadmin updateBrokerConfig -k brokerPermission -v 4`, \
+                 wait until `apogee topic children {PREFIX}` shows nothing unread there, and delete \
+                 them there with `mqadmin deleteTopic`"
             ));
         }
         let topic = self.state.topics.get(&id)?;
@@ -157,14 +126,11 @@ impl View {
         if leases.any(|lease| lease.home.0.topic != id) {
             return Some(format!("redriven dead letters wait in children of topic {}", topic.name));
         }
-        let unread = self.state.bound_to(&topic.name).map(|group| {
-            let reader = family.reader(group).cloned().unwrap_or_default();
-            family.tally.messages.saturating_sub(reader.passed) + reader.leases
-        });
-        (topic.shifts.is_some() && unread.sum::<u64>() > SPLIT_UNREAD_MAX).then(|| {
+        let may_merge = topic.shifts.is_some() || !family.merges.is_empty();
+        (may_merge && family.tally.messages > SPLIT_MESSAGES_MAX).then(|| {
             format!(
-                "children of topic {} may be on two brokers, and its groups have over \
-                 {SPLIT_UNREAD_MAX} messages to read here",
+                "children of topic {} may be on two brokers, and have over {SPLIT_MESSAGES_MAX} \
+                 messages here; wait until fewer are kept, or shorten its retention",
                 topic.name
             )
         })

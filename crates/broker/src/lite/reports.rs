@@ -11,7 +11,7 @@ use apogee_store::{Position, QueueKey, TopicId};
 use super::listeners::EVERYBODY;
 use super::{Address, Child, ChildLease, ListenerReport};
 use crate::insight::Stage;
-use crate::state::lite::{Family, MERGED, PLAIN, Row};
+use crate::state::lite::{Family, PLAIN, Row};
 use crate::{Backlog, Broker, Now, Refusal, View};
 
 const READERS_LISTED_MAX: usize = 16;
@@ -28,9 +28,15 @@ pub struct ChildLag {
 
 fn reader_report(family: &Family, (name, child): (&str, Child), group: String) -> ReaderReport {
     let next = family.next(name, &group).unwrap_or(0).clamp(child.min, child.end);
-    let in_flight = family.flight(name, &group).map_or(0, |flight| flight.len() as u64);
+    let flight = family.flight(name, &group);
+    let (in_flight, ahead) = flight.map_or((0, 0), |it| (it.leases.len() as u64, it.ahead.count()));
     let offset = family.unfinished(name, &group).map_or(next, |offset| offset.min(next));
-    ReaderReport { group, offset, unread: child.end - next + in_flight, in_flight }
+    ReaderReport {
+        group,
+        offset,
+        unread: (child.end - next).saturating_sub(ahead) + in_flight,
+        in_flight,
+    }
 }
 
 impl Broker {
@@ -74,19 +80,20 @@ impl Broker {
         let (queue, offset) = dispatched(properties).find(|(queue, _)| is_own(queue))?;
         let address = self.address(queue).ok()?;
         let (family, child) = (self.family_of(&address)?, self.child(&address));
-        // A merged lease has another offset than its message.
-        let is_its = |it: &&ChildLease| {
-            if it.offset < MERGED { it.offset == offset } else { it.home == home }
-        };
-        if let Some(lease) = self.all_leases_in(&address, group).find(is_its) {
+        let is_merged = self.is_merged(&address);
+        let (offset, is_grafted) = self.merges(&address).find(home, offset);
+        // A lease from before a merge has kept its offset.
+        let is_its = |it: &&ChildLease| it.home == home || !is_merged && it.offset == offset;
+        if let Some(lease) = self.leases_in(&address, group).iter().find(is_its) {
             let deliveries = lease.earlier_deliveries + 1;
             return Some(Stage::Leased { deliveries, is_invisible: lease.deadline > now.time });
         }
-        (child.first..=child.last).contains(&position).then(|| {
+        let is_ahead = family.unread_from(address.name(), group, offset).start > offset;
+        (is_grafted || (child.first..=child.last).contains(&position)).then(|| {
             match family.next(address.name(), group) {
                 None => Stage::Unstarted,
-                Some(next) if offset < next => Stage::Passed,
-                Some(next) => Stage::Waiting { ahead: offset - next.max(child.min) },
+                Some(next) if offset < next || is_ahead => Stage::Passed,
+                Some(next) => Stage::Waiting { ahead: offset.saturating_sub(next.max(child.min)) },
             }
         })
     }

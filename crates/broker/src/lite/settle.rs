@@ -6,7 +6,7 @@ use apogee_protocol::{OffsetId, name, property};
 use apogee_store::{Message, Millis, QueueKey};
 
 use super::{Address, ChildLease, ChildOffer, is_device};
-use crate::state::lite::{MERGED, Step};
+use crate::state::lite::Step;
 use crate::{Broker, Hiding, Now, Pop, Refusal, Settle};
 
 impl Broker {
@@ -19,13 +19,6 @@ impl Broker {
                 return Err(Refusal::StaleReceipt);
             }
             Some(_) => self.settle_child(&address, settle.group, offset),
-            None if offset >= MERGED => {
-                let flight =
-                    self.family_of(&address).and_then(|it| it.flight(address.name(), settle.group));
-                if flight.is_some_and(|flight| flight.behind.contains_key(&offset)) {
-                    return Err(Refusal::NoLease(offset));
-                }
-            }
             None => {
                 let next =
                     self.family_of(&address).and_then(|it| it.next(address.name(), settle.group));
@@ -172,16 +165,6 @@ impl Broker {
         self.log_step(address, Step { settled: Some(offset), ..address.step(group) });
     }
 
-    pub(super) fn all_leases_in(
-        &self,
-        address: &Address,
-        group: &str,
-    ) -> impl DoubleEndedIterator<Item = &ChildLease> {
-        let flight = self.family_of(address).and_then(|it| it.flight(address.name(), group));
-        flight.into_iter().flat_map(|flight| flight.all())
-    }
-
-    /// Those that a pop may be offered.
     pub(super) fn leases_in(&self, address: &Address, group: &str) -> &[ChildLease] {
         let flight = self.family_of(address).and_then(|it| it.flight(address.name(), group));
         flight.map_or(&[], |flight| &flight.leases)

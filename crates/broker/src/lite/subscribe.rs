@@ -8,7 +8,7 @@ use apogee_store::{Millis, QueueKey, TopicId};
 
 use super::listeners::EVERYBODY;
 use super::{Address, Displaced, LISTENERS};
-use crate::state::lite::{MERGED, Step};
+use crate::state::lite::Step;
 use crate::{Broker, GroupSettings, Now, Refusal};
 
 const LISTENERS_MAX: usize = 200_000;
@@ -191,12 +191,10 @@ impl Broker {
         }
     }
 
-    /// What is in flight is forgotten. What a merge has left to be read stays, unless the seek passes it.
+    /// What is in flight is forgotten.
     fn seek_child(&mut self, address: &Address, group: &str, start: Start) {
         let (child, old) = (self.child(address), self.child_offset(address, group));
-        let is_merged = self.leases_in(address, group).last().is_some_and(|it| it.offset >= MERGED);
         let offset = match start {
-            Start::Offset(MERGED..) if is_merged => old.unwrap_or(0).min(child.end),
             Start::FIRST => 0,
             Start::END => child.end,
             Start::Offset(offset) => offset.min(child.end),
@@ -204,18 +202,9 @@ impl Broker {
             Start::Policy(_) | Start::Timestamp(_) => return,
         };
         // With no place it reads all that is kept, and misses nothing that has expired before.
-        let next = Some(offset.max(child.min)).filter(|offset| *offset > child.min || is_merged);
-        let merged_from = match start {
-            Start::END => Some(u64::MAX),
-            Start::Offset(offset) => Some(offset.max(MERGED)),
-            _ => None,
-        };
-        let merged_from = merged_from.filter(|_| is_merged);
+        let next = Some(offset.max(child.min)).filter(|offset| *offset > child.min);
         if next.is_some() || old.is_some() {
-            self.log_step(
-                address,
-                Step { next, is_seek: true, merged_from, ..address.step(group) },
-            );
+            self.log_step(address, Step { next, is_seek: true, ..address.step(group) });
         }
     }
 }

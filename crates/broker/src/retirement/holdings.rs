@@ -15,6 +15,8 @@ const BRIEF_MAX: Millis = 60_000;
 pub struct Holding {
     pub group: String,
     pub queue: QueueKey,
+    /// If it was pulled from a child by its name, which is then its queue.
+    pub child: Option<String>,
     pub count: u64,
     /// The oldest offset, and how often it went out before. It changes when the consumer moves on.
     pub front: (u64, u32),
@@ -45,7 +47,8 @@ impl Broker {
             for place in self.places(group, &topic.name) {
                 let (queue, progress) = (place.range.queue, state.progress(place.range.queue));
                 let mut hold = |count, front, is_long| {
-                    holdings.push(Holding { group: group.clone(), queue, count, front, is_long });
+                    let (group, child) = (group.clone(), None);
+                    holdings.push(Holding { group, queue, child, count, front, is_long });
                 };
                 if let Some(leases) = progress.map(|progress| &progress.leases) {
                     let out = leases.by_deadline().range((now.time + 1, 0)..);
@@ -72,7 +75,7 @@ impl Broker {
 }
 
 impl View {
-    /// What is held of the topic's children, by the queues that store it.
+    /// What is held of the topic's children. Leases count by the queues that store their messages.
     pub fn unconfirmed_in_children(&self, id: TopicId, now: Now) -> Vec<Holding> {
         let mut holdings = BTreeMap::new();
         for (key, flight) in self.state.family(id).iter().flat_map(|family| &family.flights) {
@@ -80,14 +83,20 @@ impl View {
             let out = flight.leases.iter().filter(|it| it.is_out && it.deadline > now.time);
             for lease in out.filter(|lease| lease.is_given_back.is_none()) {
                 let (queue, front) = (lease.home.0, (lease.home.1, lease.earlier_deliveries));
-                let new =
-                    || Holding { group: group.into(), queue, count: 0, front, is_long: false };
+                let new = || Holding {
+                    group: group.into(),
+                    queue,
+                    child: None,
+                    count: 0,
+                    front,
+                    is_long: false,
+                };
                 let holding = holdings.entry((group, queue)).or_insert_with(new);
                 holding.count += 1;
                 holding.front = holding.front.min(front);
                 holding.is_long |= lease.deadline - now.time > BRIEF_MAX;
             }
         }
-        holdings.into_values().collect()
+        holdings.into_values().chain(self.pulled_from_children(id)).collect()
     }
 }

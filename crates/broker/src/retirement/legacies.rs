@@ -98,7 +98,7 @@ impl Broker {
             position,
             is_open: false,
             is_whole: false,
-            cursor: None,
+            last_child: None,
         };
         self.log(Change::Inherited { topic: id, legacy: Some(legacy) });
         self.legacy_ends(source)

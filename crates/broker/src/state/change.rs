@@ -8,11 +8,11 @@ use apogee_protocol::values::Value;
 use apogee_store::{Millis, Position, QueueKey, TimerKey, TopicId};
 use minicbor::{Decode, Encode};
 
-use super::lite::{Cut, Inherited, Step};
+use super::lite::{Cut, Graft, Inherited, Namesake, Step};
 use super::{
-    Attendee, Bequest, Bookmark, Charter, Cursor, Fence, Filed, GroupSettings, Json, Key, Ledger,
-    Legacy, Listener, Places, PopMode, Progress, Recall, Repaired, Shifts, Shipment, Slot,
-    Subscription, TopicSettings, Want,
+    Attendee, Bequest, Bookmark, Charter, Fence, Filed, GroupSettings, Json, Key, Ledger, Legacy,
+    Listener, Places, PopMode, Progress, Recall, Repaired, Shifts, Shipment, Slot, Subscription,
+    TopicSettings, Want,
 };
 use crate::access::{Kind, User};
 use crate::siblings::Siblings;
@@ -78,7 +78,9 @@ pub(crate) enum Change {
     #[n(61)] ChildrenCut { #[n(0)] family: TopicId, #[n(1)] cuts: Vec<Cut>, #[n(2)] time: Millis },
     /// A retiring broker's children are here up to the cursor. The row is of the one that it names, and
     /// so is the time of the last message that was merged.
-    #[n(62)] ChildInherited { #[n(0)] family: TopicId, #[n(1)] cursor: Cursor, #[n(2)] row: Option<Inherited>, #[n(3)] merged: Option<Millis> },
+    #[n(62)] ChildInherited { #[n(0)] family: TopicId, #[n(1)] child: String, #[n(2)] row: Inherited },
+    #[n(63)] ChildGrafted { #[n(0)] family: TopicId, #[n(1)] child: String, #[n(2)] grafts: Vec<Graft> },
+    #[n(64)] ChildMerged { #[n(0)] family: TopicId, #[n(1)] child: String, #[n(2)] namesake: Box<Namesake>, #[n(3)] time: Millis },
 }
 
 #[derive(Encode, Decode)]

@@ -3,6 +3,8 @@
 
 mod family;
 mod flight;
+mod merge;
+mod merging;
 mod packed;
 mod shelves;
 
@@ -11,10 +13,11 @@ use apogee_store::{Message, Millis, Position, TopicId};
 pub use family::Child;
 pub(crate) use family::{Family, Row};
 pub use flight::ChildLease;
-pub(crate) use flight::MERGED;
+pub use merge::{Graft, Lineage, Merges};
+pub(crate) use merging::{Namesake, Share};
 use minicbor::{Decode, Encode};
 
-use super::{Cursor, GroupSettings, State};
+use super::{GroupSettings, State};
 use crate::pages::{Page, SortedMap, SortedSet};
 
 /// Stands for the topic of the light queues that have no parent.
@@ -57,8 +60,8 @@ pub(crate) struct Step {
     #[n(7)] pub is_seek: bool,
     /// It passed over this many messages that were gone, at this time.
     #[n(8)] pub missed: Option<(u64, Millis)>,
-    /// A seek gives up merged leases only below this, since nothing else keeps their messages.
-    #[n(9)] pub merged_from: Option<u64>,
+    /// The seek only confirms, so what was handed ahead of the place stays so.
+    #[n(9)] pub keeps_ahead: Option<bool>,
 }
 
 /// A child that comes from a retiring broker.
@@ -133,23 +136,44 @@ impl State {
         }
     }
 
-    pub(super) fn adopt(
+    pub(super) fn adopt(&mut self, id: TopicId, name: String, row: Inherited) {
+        let Inherited { min, end, span: (first, last), time } = row;
+        let child = Child { first, last, time, ..Child::default() };
+        self.change_family(id, |family| match min < end {
+            true => [min, end - 1].into_iter().for_each(|at| family.append(&name, at, child)),
+            false => family.pad(&name, end),
+        });
+        self.note_adopted(id, name);
+    }
+
+    pub(super) fn apply_grafts(&mut self, id: TopicId, child: String, grafts: Vec<Graft>) {
+        self.change_family(id, |family| family.graft(child, grafts));
+    }
+
+    pub(super) fn apply_merge(
         &mut self,
         id: TopicId,
-        cursor: Cursor,
-        row: Option<Inherited>,
-        merged: Option<Millis>,
+        child: String,
+        other: Namesake,
+        time: Millis,
     ) {
-        merged.map(|time| self.change_family(id, |family| family.refresh(&cursor.0, time)));
-        if let Some(Inherited { min, end, span: (first, last), time }) = row {
-            let (name, child) = (&cursor.0, Child { first, last, time, ..Child::default() });
-            self.change_family(id, |family| match min < end {
-                true => [min, end - 1].into_iter().for_each(|at| family.append(name, at, child)),
-                false => family.pad(name, end),
-            });
+        let missed = self.change_family(id, |family| family.merge(&child, other));
+        for (group, count) in missed.unwrap_or_default() {
+            self.note_missed(id, (&group, count), time);
         }
+        self.note_adopted(id, child);
+    }
+
+    /// They were for a copy that is given up, or starts again.
+    pub(super) fn drop_pending_grafts(&mut self, id: TopicId) {
+        if self.family(id).is_some_and(|family| family.pending.is_some()) {
+            self.change_family(id, |family| family.pending = None);
+        }
+    }
+
+    fn note_adopted(&mut self, id: TopicId, child: String) {
         if let Some(legacy) = self.topics.get_mut(&id).and_then(|topic| topic.legacy.as_mut()) {
-            legacy.cursor = Some(cursor);
+            legacy.last_child = Some(child);
         }
     }
 
@@ -166,7 +190,11 @@ impl State {
             }
             family.change_flight(child, group, |flight| {
                 if *is_seek {
-                    flight.drop_below(step.merged_from.unwrap_or(MERGED));
+                    flight.leases.clear();
+                }
+                match *is_seek && step.keeps_ahead.is_none() {
+                    true => flight.ahead = Default::default(),
+                    false => flight.ahead.drop_below(next.unwrap_or(0)),
                 }
                 flight.leases.retain(|lease| Some(lease.offset) != *settled);
                 leases.iter().for_each(|lease| flight.put(*lease));

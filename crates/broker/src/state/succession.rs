@@ -56,9 +56,9 @@ pub(crate) struct Legacy {
     /// The topic's timers and transactions have come too.
     #[cbor(n(6), default)]
     pub is_whole: bool,
-    /// How far the children have come.
+    /// The last that has come.
     #[n(7)]
-    pub cursor: Option<Cursor>,
+    pub last_child: Option<String>,
 }
 
 /// A member of a broadcasting group, in one queue.
@@ -81,9 +81,6 @@ pub struct Bookmark {
     #[n(2)] pub(crate) origin: Option<(String, u32)>,
 }
 
-/// A child, whether it came whole, and otherwise a group and the rank of its last message there.
-pub(crate) type Cursor = (String, bool, String, u64);
-
 impl Legacy {
     pub fn queues(&self) -> Range<u32> {
         self.base..self.base + self.starts.len() as u32
@@ -103,6 +100,7 @@ impl State {
     }
 
     pub(super) fn set_legacy(&mut self, id: TopicId, legacy: Option<Legacy>) {
+        self.drop_pending_grafts(id);
         let Some(topic) = self.topics.get_mut(&id) else { return };
         let goes_on = |old: &Legacy| legacy.as_ref().is_some_and(|new| new.base == old.base);
         if let Some(abandoned) = topic.legacy.take().filter(|old| !old.is_open && !goes_on(old)) {

@@ -5,6 +5,7 @@ mod declaring;
 mod fixture;
 mod inheriting;
 mod lite;
+mod merging;
 mod order;
 mod retiring;
 mod returning;

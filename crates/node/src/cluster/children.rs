@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use apogee_broker::lite::{Address, Remnant};
+use apogee_broker::lite::{Address, Scion};
 use apogee_broker::retirement::Source;
-use apogee_broker::{Broker, Refusal, View};
+use apogee_broker::{Refusal, View};
 use apogee_store::{Millis, Patience, ReadError, Store};
 use futures_util::future::try_join_all;
 
@@ -14,7 +14,6 @@ use crate::operations::{ChildReader, message_in};
 use crate::{Error, Node};
 
 const PATIENCE: Duration = Duration::from_secs(2);
-const MESSAGES_PER_MERGE: usize = 1024;
 
 impl Node {
     /// For each child, the store time of the group's next message on any of these brokers. It is the
@@ -59,52 +58,50 @@ impl Node {
                 Piece::Child(orphan) => {
                     self.decide(|it, _| it.adopt_child(source, orphan))?.detach()
                 }
-                Piece::Remnant(remnant) => while !self.merge_some(source, &remnant).await? {},
+                Piece::Scion(scion) => self.graft(source, scion).await?,
+                Piece::Namesake(orphan) => {
+                    self.decide(|it, _| it.merge_child(source, orphan))?.detach()
+                }
             }
             tokio::task::coop::consume_budget().await;
         }
         Ok(())
     }
 
-    /// Returns whether that was all.
-    async fn merge_some(&self, source: Source<'_>, remnant: &Remnant) -> Result<bool, Error> {
-        let Some(newest) = remnant.messages.iter().map(|it| it.store_time).max() else {
-            return Ok(true);
+    /// Finds where the messages go among those of the child here.
+    async fn graft(&self, source: Source<'_>, scion: Scion) -> Result<(), Error> {
+        let (view, address) = self
+            .with_core(|core, _| {
+                let view = core.broker.view();
+                let address = view.address_of_child(view.topic_id(source.1)?, &scion.child);
+                let address = address.ok_or_else(|| Refusal::NoTopic(source.1.into()))?;
+                let child = view.child(&address);
+                Ok(self.once_readable((view, address), [child]))
+            })?
+            .await?;
+        let times = Vec::from_iter(scion.messages.iter().map(|message| message.store_time));
+        let search = move |store: &Store| {
+            let reader = ChildReader::in_view(store, &view, &address);
+            let mut before = view.grafted_up_to(&address);
+            let befores = times.iter().map(|time| {
+                before = reader.offset_at(&view, before, time.saturating_add(1))?;
+                Ok(before)
+            });
+            befores.collect::<Result<Vec<_>, ReadError>>()
         };
-        let view = self.inspect(Broker::view);
-        let address = view.address_of_child(view.topic_id(source.1)?, &remnant.child);
-        let address = address.ok_or_else(|| Refusal::NoTopic(source.1.into()))?;
-        let (address, child) = self.committed_child(&address.queue).await?;
-        let next = view.share(&address, &remnant.group, 0).next;
-        let read = move |store: &Store| {
-            let reader = ChildReader {
-                store,
-                patience: Patience::Blocking,
-                address: &address,
-                child: &child,
-            };
-            reader.unread(&view, next, MESSAGES_PER_MERGE, newest)
-        };
-        let (own, reach) = self.read_slowly(None, read).await?;
-        let mut is_done = false;
-        let merged = self.decide(|broker, now| {
-            is_done =
-                broker.merge_remnant(source, remnant, (next, &own, reach < child.end), now)?;
-            Ok(())
-        });
-        merged?.detach();
-        Ok(is_done)
+        let befores = self.read_slowly(None, search).await?;
+        self.decide(|broker, _| broker.graft(source, &scion, &befores))?.detach();
+        Ok(())
     }
 }
 
 fn front(store: &Store, view: &View, address: &Address, group: &str) -> Result<Millis, ReadError> {
-    let (share, patience) = (view.share(address, group, 1), Patience::Blocking);
-    if let Some(lease) = share.leases.first() {
+    let ((lease, next), patience) = (view.front_in(address, group), Patience::Blocking);
+    if let Some(lease) = lease {
         let found = message_in((store, patience), lease.home, view.may_have_lost(lease.home))?;
         // The lease of a message that is lost ends at the group's next pop here.
         return Ok(found.map_or(Millis::MIN, |(_, message)| message.get().store_time));
     }
-    let reader = ChildReader { store, patience, address, child: &view.child(address) };
-    let (unread, _) = reader.unread(view, share.next, 1, Millis::MAX)?;
+    let (unread, _) = ChildReader::in_view(store, view, address).kept(view, next, 1)?;
     Ok(unread.first().map_or(Millis::MAX, |first| first.store_time))
 }

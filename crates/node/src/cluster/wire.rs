@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use apogee_broker::access::User;
-use apogee_broker::lite::{Orphan, Remnant};
+use apogee_broker::lite::{Orphan, Scion};
 use apogee_broker::retirement::{Heritage, Opening, Parcel, Shipped, Testament};
 use apogee_broker::shifts::Notice;
 use apogee_broker::{Actor, Bookmark, Item, ItemName, Json, Listener};
@@ -63,7 +63,9 @@ pub enum Step {
 #[rustfmt::skip]
 pub enum Piece {
     #[n(0)] Child(#[n(0)] Orphan),
-    #[n(1)] Remnant(#[n(0)] Remnant),
+    #[n(1)] Scion(#[n(0)] Scion),
+    /// It follows its scions.
+    #[n(2)] Namesake(#[n(0)] Orphan),
 }
 
 #[derive(Encode, Decode)]

@@ -8,7 +8,7 @@ mod reading;
 
 use std::sync::{Arc, Weak};
 
-use apogee_broker::lite::{Address, Child, Displaced};
+use apogee_broker::lite::{Address, Child, Displaced, Merges};
 use apogee_broker::{Broker, Refusal};
 use apogee_protocol::lite::{self, Action, Name, Start, Subscription};
 pub(crate) use expiry::expire_children;
@@ -86,17 +86,17 @@ impl Node {
     }
 
     /// A light queue whose messages can all be read.
-    pub(crate) async fn committed_child(&self, queue: &str) -> Result<(Address, Child), Error> {
+    async fn committed_child(&self, queue: &str) -> Result<(Address, Child, Merges), Error> {
         let found = self.with_core(|core, _| {
             let address = core.broker.address(queue)?;
-            let child = core.broker.child(&address);
-            Ok(self.once_readable((address, child), [child]))
+            let (child, merges) = (core.broker.child(&address), core.broker.merges(&address));
+            Ok(self.once_readable((address, child, merges), [child]))
         })?;
         found.await
     }
 
     /// Call it under the lock. It need not wait for what was decided after these children's messages.
-    fn once_readable<T>(
+    pub(crate) fn once_readable<T>(
         &self,
         value: T,
         children: impl IntoIterator<Item = Child>,

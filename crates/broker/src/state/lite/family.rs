@@ -1,6 +1,6 @@
 //! The children of one topic, or all plain light queues, and where groups stand in them.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use apogee_protocol::lite::PREFIX;
 use apogee_store::{Millis, Position, TopicId};
@@ -9,6 +9,8 @@ use minicbor::{Decode, Encode};
 use smallvec::SmallVec;
 
 use super::flight::Flight;
+use super::merge::Merges;
+use super::merging::Pending;
 use super::packed::Packed;
 use crate::pages::{Page, SortedMap};
 
@@ -33,6 +35,11 @@ pub(crate) struct Family {
     /// By [`flight_key`].
     #[cbor(n(3), with = "crate::pages::map")]
     pub flights: SortedMap<String, Page<Flight>>,
+    /// By child, for as long as it has messages from before its last merge.
+    #[cbor(n(5), with = "crate::pages::map", default)]
+    pub merges: SortedMap<String, Merges>,
+    #[n(6)]
+    pub pending: Option<Pending>,
 }
 
 #[derive(Clone, Copy, Default, Encode, Decode)]
@@ -55,7 +62,7 @@ pub(crate) struct Reader {
     #[n(0)] pub group: String,
     /// How many messages the children have in which it has a place,
     #[n(1)] pub begun: u64,
-    /// and how many of those lie behind its places.
+    /// and how many of those it has been handed.
     #[n(2)] pub passed: u64,
     #[n(3)] pub leases: u64,
 }
@@ -183,8 +190,25 @@ impl Family {
 
     /// The first offset that the group has not finished.
     pub fn unfinished(&self, child: &str, group: &str) -> Option<u64> {
-        let leased = self.flight(child, group).and_then(|flight| flight.leases.first());
-        leased.map(|lease| lease.offset).into_iter().chain(self.next(child, group)).min()
+        let leases = self.flight(child, group).map_or(&[][..], |flight| &flight.leases);
+        let leased = match self.merges.get(child) {
+            Some(merges) => leases.iter().map(|lease| merges.of_lease(lease.offset)).min(),
+            None => leases.first().map(|lease| lease.offset),
+        };
+        leased.into_iter().chain(self.next(child, group)).min()
+    }
+
+    /// The first run of offsets from this one on that the group was not handed ahead of its place.
+    pub fn unread_from(&self, child: &str, group: &str, offset: u64) -> Range<u64> {
+        let flight = self.merges.get(child).and_then(|_| self.flight(child, group));
+        flight.map_or(offset..u64::MAX, |flight| flight.ahead.gap_from(offset))
+    }
+
+    /// The first run of the child's offsets that the group has not been handed.
+    pub fn unhanded(&self, (name, child): (&str, Child), group: &str) -> Range<u64> {
+        let next = self.next(name, group).unwrap_or(0).clamp(child.min, child.end);
+        let unread = self.unread_from(name, group, next);
+        unread.start..unread.end.min(child.end)
     }
 
     pub fn flight(&self, child: &str, group: &str) -> Option<&Flight> {
@@ -246,11 +270,13 @@ impl Family {
         }
     }
 
-    /// For a child that has got a message of this time by a merge.
-    pub(super) fn refresh(&mut self, name: &str, time: Millis) {
-        if let Some(old) = self.child(name).filter(|old| old.time < time) {
-            self.table.update(name.as_bytes(), |_| Child { time, ..old }.encode());
-        }
+    /// No group may have a place in it meanwhile.
+    pub(super) fn replace(&mut self, name: &str, child: Child) {
+        let old = self.child(name);
+        self.tally.children += u64::from(old.is_none());
+        self.tally.messages += child.end - child.min;
+        self.tally.messages -= old.map_or(0, |old| old.end - old.min);
+        self.table.update(name.as_bytes(), |_| child.encode());
     }
 
     /// Moves the end of a queue past messages that this log lacks, and that may lie between others.
@@ -294,15 +320,16 @@ impl Family {
     ) {
         let key = flight_key(name, group);
         let mut flight = self.flights.remove(&key).unwrap_or_default();
-        let before = flight.len() as u64;
+        let counts = |flight: &Flight| (flight.leases.len() as u64, flight.ahead.count());
+        let before = counts(&flight);
         change(&mut flight);
-        flight.move_up();
-        let after = flight.len() as u64;
-        self.tally.leases = self.tally.leases + after - before;
+        let after = counts(&flight);
+        self.tally.leases = self.tally.leases + after.0 - before.0;
         if let Some(reader) = self.reader_mut(group) {
-            reader.leases = reader.leases + after - before;
+            reader.leases = reader.leases + after.0 - before.0;
+            reader.passed = (reader.passed + after.1).saturating_sub(before.1);
         }
-        self.flights.extend((after > 0).then_some((key, flight)));
+        self.flights.extend((after != (0, 0)).then_some((key, flight)));
     }
 
     /// Drops the child's messages below an offset, where `first` is. Without one, the child goes.
@@ -336,21 +363,25 @@ impl Family {
                 reader.passed = reader.passed.saturating_sub(dropped - count);
             }
         }
+        let min = kept.map_or(u64::MAX, |_| old.min + dropped);
+        let is_merged = self.trim_merges(name, min, &mut missed);
+        read = missed.iter().map(|(_, count)| dropped - count).fold(read, u64::max);
         self.tally.messages -= dropped;
         if dropped > read {
             self.tally.expired_unread += dropped - read;
             self.tally.expired_unread_time = Some(time);
         }
         if let Some((_, first)) = kept {
-            let (min, first) = (old.min + dropped, first.clamp(old.first, old.last));
+            // The messages of a merged child do not lie in the order of its offsets.
+            let first = if is_merged { old.first } else { first.clamp(old.first, old.last) };
             if old.end > 0 {
                 self.table.update(name.as_bytes(), |_| Child { min, first, ..old }.encode());
             }
             return (missed, dropped);
         }
-        let flying = self.flights_of(name).map(|(group, it)| (group.to_owned(), it.len()));
+        let flying = self.flights_of(name).map(|(group, it)| (group.to_owned(), it.leases.len()));
         for (group, count) in flying.collect::<Vec<_>>() {
-            self.change_flight(name, &group, |flight| flight.drop_below(u64::MAX));
+            self.change_flight(name, &group, |flight| flight.leases.clear());
             missed.push((group, count as u64));
         }
         self.tally.places -= keys.iter().filter(|key| self.table.remove(key)).count() as u64;
@@ -363,13 +394,15 @@ impl Family {
 
     /// Nothing keeps a message for a group that is gone, so it goes back to what it has not finished.
     pub(super) fn dismiss(&mut self, group: &str, keep_offsets: bool) {
-        let flights = self.flights.iter().filter_map(|(key, flight)| {
-            let (child, _) = key.split_once('\0').filter(|(_, owner)| *owner == group)?;
-            Some((child.to_owned(), flight.leases.first()?.offset))
-        });
-        for (child, first) in flights.collect::<Vec<_>>() {
-            self.change_flight(&child, group, |flight| flight.drop_below(u64::MAX));
-            self.place(&child, group, self.next(&child, group).map(|next| next.min(first)));
+        let flights = self.flights.keys().filter_map(|key| key.split_once('\0'));
+        let children = flights.filter(|(_, owner)| *owner == group).map(|it| it.0.to_owned());
+        for child in children.collect::<Vec<_>>() {
+            let first = self.next(&child, group).and(self.unfinished(&child, group));
+            self.change_flight(&child, group, |flight| match keep_offsets {
+                true => flight.leases.clear(),
+                false => *flight = Flight::default(),
+            });
+            self.place(&child, group, first);
         }
         if !keep_offsets {
             self.numbers.remove(group).map(|number| self.readers.remove(&number));

@@ -1,15 +1,11 @@
 //! What a group has been handed of a child, and has not finished.
 
+use std::ops::Range;
+
 use apogee_store::{Millis, QueueKey};
 use minicbor::{Decode, Encode};
 
 use crate::pages::SortedMap;
-
-/// The leases that a merge of two children makes count from here, so that no message of the child has
-/// the offset of one.
-pub(crate) const MERGED: u64 = 1 << 40;
-/// Room for any batch.
-const MERGED_AT_HAND: usize = 128;
 
 #[derive(Clone, Default, Encode, Decode)]
 #[rustfmt::skip]
@@ -18,9 +14,14 @@ pub(crate) struct Flight {
     #[n(0)] pub leases: Vec<ChildLease>,
     /// The hash of the last pop's attempt id.
     #[n(1)] pub attempt: Option<u64>,
-    /// The merged leases behind those. No pop or acknowledgement looks here, since there may be a million.
-    #[cbor(n(2), with = "crate::pages::map", default)] pub behind: SortedMap<u64, ChildLease>,
+    #[cbor(n(2), default)] pub ahead: Ahead,
 }
+
+/// What a group was handed beyond its place, because it was further in one part of a merged child than
+/// in the other. By first offset, each stretch has its end and the length of all later ones.
+#[derive(Clone, Default, Encode, Decode)]
+#[cbor(transparent)]
+pub(crate) struct Ahead(#[cbor(n(0), with = "crate::pages::map")] SortedMap<u64, (u64, u64)>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 #[rustfmt::skip]
@@ -59,44 +60,55 @@ impl ChildLease {
 }
 
 impl Flight {
-    pub fn len(&self) -> usize {
-        self.leases.len() + self.behind.len()
-    }
-
-    pub fn all(&self) -> impl DoubleEndedIterator<Item = &ChildLease> {
-        self.leases.iter().chain(self.behind.values())
-    }
-
     /// Replaces any lease of its offset.
     pub(super) fn put(&mut self, lease: ChildLease) {
-        if self.behind.get_min().is_some_and(|(first, _)| *first <= lease.offset) {
-            self.behind.insert(lease.offset, lease);
-            return;
-        }
         match self.leases.binary_search_by_key(&lease.offset, |it| it.offset) {
             Ok(index) => self.leases[index] = lease,
             Err(index) => self.leases.insert(index, lease),
         }
     }
+}
 
-    pub(super) fn drop_below(&mut self, offset: u64) {
-        self.leases.retain(|lease| lease.offset >= offset);
-        match offset {
-            u64::MAX => self.behind.clear(),
-            _ => _ = crate::pages::remove_range(&mut self.behind, ..offset),
-        }
+impl Ahead {
+    pub fn count(&self) -> u64 {
+        self.0.get_min().map_or(0, |(first, (end, later))| end - first + later)
     }
 
-    /// To be called after each change.
-    pub(super) fn move_up(&mut self) {
-        let room = self.leases.partition_point(|lease| lease.offset < MERGED) + MERGED_AT_HAND;
-        let surplus = self.leases.drain(room.min(self.leases.len())..);
-        self.behind.extend(surplus.map(|lease| (lease.offset, lease)));
-        while self.leases.len() < room
-            && let Some((offset, lease)) = self.behind.get_min().copied()
-        {
-            self.behind.remove(&offset);
-            self.leases.push(lease);
+    pub fn end(&self) -> u64 {
+        self.0.get_max().map_or(0, |(_, (end, _))| *end)
+    }
+
+    pub fn contains(&self, offset: u64) -> bool {
+        self.0.get_prev(&offset).is_some_and(|(_, (end, _))| offset < *end)
+    }
+
+    /// The first run of offsets from this one on that are in no stretch.
+    pub fn gap_from(&self, offset: u64) -> Range<u64> {
+        let start = self.0.get_prev(&offset).map_or(offset, |(_, (end, _))| offset.max(*end));
+        start..self.0.get_next(&start).map_or(u64::MAX, |(first, _)| *first)
+    }
+
+    pub(super) fn drop_below(&mut self, offset: u64) {
+        while let Some((first, stretch)) = self.0.get_min().copied().filter(|it| it.0 < offset) {
+            self.0.remove(&first);
+            self.0.extend((offset < stretch.0).then_some((offset, stretch)));
         }
+    }
+}
+
+/// Of offsets that ascend.
+impl FromIterator<u64> for Ahead {
+    fn from_iter<Offsets: IntoIterator<Item = u64>>(offsets: Offsets) -> Self {
+        let mut stretches = Vec::<Range<u64>>::new();
+        for offset in offsets {
+            match stretches.last_mut().filter(|last| last.end == offset) {
+                Some(last) => last.end += 1,
+                None => stretches.push(offset..offset + 1),
+            }
+        }
+        let counted = stretches.into_iter().rev().scan(0, |later, Range { start, end }| {
+            Some((start, (end, std::mem::replace(later, *later + end - start))))
+        });
+        Self(counted.collect())
     }
 }

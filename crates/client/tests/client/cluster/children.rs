@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use apogee_client::admin::{Group, RetirementStage, Topic};
-use apogee_client::{LiteConsumer, Message, Position};
+use apogee_client::{LiteConsumer, Message};
 use apogee_protocol::header::PutTopicRequest;
 use apogee_protocol::lite::home;
 
@@ -13,7 +13,7 @@ use crate::lite::hear;
 use crate::support::number;
 
 /// The first names that are at home on these brokers, when the topic is on those that go with each.
-fn names(homes: &[(&str, &[&str])]) -> impl Iterator<Item = String> {
+pub fn names(homes: &[(&str, &[&str])]) -> impl Iterator<Item = String> {
     let is_at_home = move |name: &String| {
         homes.iter().all(|(own, all)| home(name, all.iter().copied()) == Some(own))
     };
@@ -21,7 +21,7 @@ fn names(homes: &[(&str, &[&str])]) -> impl Iterator<Item = String> {
 }
 
 impl Site {
-    async fn with_chat(brokers: &[&str], holders: &[&str]) -> Self {
+    pub async fn with_chat(brokers: &[&str], holders: &[&str]) -> Self {
         let site = Self::start(brokers).await;
         let topic = Topic::new("chat").queues(2).attribute("message.type", "LITE");
         let topic = holders.iter().fold(topic, |topic, broker| topic.broker(*broker));
@@ -33,7 +33,7 @@ impl Site {
     }
 
     /// With a client of its own, which knows the routes as they are now.
-    async fn say(&self, child: &str, numbers: Range<u32>) {
+    pub async fn say(&self, child: &str, numbers: Range<u32>) {
         let producer = client_as(&self.address, ADMIN).await.producer().start().await.unwrap();
         for number in numbers {
             let line = Message::new("chat", number.to_string()).child(child);
@@ -42,26 +42,26 @@ impl Site {
         producer.flush().await;
     }
 
-    async fn gateway(&self, group: &str, child: &str) -> LiteConsumer {
+    pub async fn gateway(&self, group: &str, child: &str) -> LiteConsumer {
         let client = self.member(&support::unique("gateway"), 4 * MOMENT).await;
         let gateway = client.lite_consumer(group, "chat").start().await.unwrap();
         gateway.subscribe(child).await.unwrap();
         gateway
     }
 
-    async fn set_permission(&self, broker: &str, permission: u32) {
+    pub async fn set_permission(&self, broker: &str, permission: u32) {
         let change = format!("brokerPermission={permission}");
         let link = apogee_client::raw::master(&self.client, broker).await.unwrap();
         link.call(Command::new(request::UPDATE_BROKER_CONFIG).with_body(change)).await.unwrap();
     }
 
-    async fn spread_chat(&self, broker: &str) {
+    pub async fn spread_chat(&self, broker: &str) {
         let plan = self.admin().plan_spread(broker).await.unwrap().only(&["chat".into()]).unwrap();
         self.admin().spread(&plan).await.unwrap();
     }
 
     /// The group gets just these, in order, and then has no lag.
-    async fn assert_hears(&self, group: &str, child: &str, numbers: Range<u32>) {
+    pub async fn assert_hears(&self, group: &str, child: &str, numbers: Range<u32>) {
         let gateway = self.gateway(group, child).await;
         let heard = hear(&gateway, numbers.len()).await.into_iter().map(|(.., number)| number);
         assert_eq!(Vec::from_iter(heard), Vec::from_iter(numbers), "{group} in {child}");
@@ -71,7 +71,7 @@ impl Site {
     }
 }
 
-async fn finish(gateway: &LiteConsumer, numbers: Range<u32>) {
+pub async fn finish(gateway: &LiteConsumer, numbers: Range<u32>) {
     for expected in numbers {
         let line =
             until("a line", async || gateway.receive().max(1).wait(MOMENT).await.ok()?.pop());
@@ -179,62 +179,4 @@ async fn a_child_keeps_its_order_when_a_whole_broker_is_closed_to_sends() {
     site.set_permission("b", 4).await;
     site.say(child, 70..73).await;
     site.assert_hears("gateways", child, 0..73).await;
-}
-
-/// Its older part moves to the newer, and the other way round. Both are more than one step takes.
-#[tokio::test]
-async fn a_child_that_is_on_the_heir_too_is_merged_in_order() {
-    let merge = async |retiring, heir| {
-        let mut site = Site::with_chat(&["a", "b"], &["a"]).await;
-        let child = &names(&[("b", &["a", "b"])]).next().unwrap();
-        site.say(child, 0..1100).await;
-        let gateway = site.gateway("gateways", child).await;
-        finish(&gateway, 0..2).await;
-        gateway.drain().await.unwrap();
-        site.spread_chat("b").await;
-        site.say(child, 1100..1103).await;
-        site.admin().retire(retiring).await.unwrap();
-        // The heir stops once a part is merged, and may then be sent that part again.
-        let admin = site.admin();
-        until("the first leases", async || {
-            let groups = admin.children("chat", "", None, 1).await.ok()?.groups;
-            groups.iter().any(|group| group.in_flight > 0).then_some(())
-        })
-        .await;
-        site.servers.remove(heir).unwrap().stop().await.unwrap();
-        site.run(heir).await;
-        site.await_retirement(retiring).await;
-        site.say(child, 1103..1105).await;
-        site.assert_hears("gateways", child, 2..1105).await;
-        site.assert_hears("others", child, 0..1105).await;
-    };
-    tokio::join!(merge("a", "b"), merge("b", "a"));
-}
-
-#[tokio::test]
-async fn a_merged_child_keeps_what_is_unread_through_a_rewind_and_is_as_young_as_its_last_message()
-{
-    let mut site = Site::with_chat(&["a", "b"], &["a"]).await;
-    let child = &names(&[("b", &["a", "b"])]).next().unwrap();
-    site.say(child, 0..2).await;
-    site.spread_chat("b").await;
-    let listed =
-        async |site: &Site| site.admin().children("chat", "", None, 9).await.unwrap().items;
-    let first = listed(&site).await[0].last_stored_at;
-    until("the next second", async || (first.elapsed().ok()?.as_secs() > 0).then_some(())).await;
-    site.say(child, 2..300).await;
-    site.retire("b").await;
-    let merged = listed(&site).await.remove(0);
-    assert!(merged.last_stored_at > first);
-    assert_eq!(Vec::from_iter(merged.groups.iter().map(|it| it.unread)), [300, 300]);
-
-    let client = site.member("gateway", 4 * MOMENT).await;
-    let gateway = client.lite_consumer("gateways", "chat").start().await.unwrap();
-    gateway.subscribe_from(child, Position::Earliest).await.unwrap();
-    let heard = hear(&gateway, 302).await.into_iter().map(|(.., number)| number);
-    assert_eq!(Vec::from_iter(heard), Vec::from_iter((0..300).chain(0..2)));
-    let gateway = client.lite_consumer("others", "chat").start().await.unwrap();
-    gateway.subscribe_from(child, Position::Latest).await.unwrap();
-    site.say(child, 300..301).await;
-    assert_eq!(hear(&gateway, 1).await[0].2, 300);
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use apogee_client::admin::{Group, Redrive, Topic};
 use apogee_client::offsets::MemoryStore;
-use apogee_client::{Decision, Filter, Message, Position};
+use apogee_client::{Decision, Filter, Message, Position, Queue};
 
 use super::*;
 use crate::support::{SECOND, Seen};
@@ -57,6 +57,12 @@ async fn write() {
     drop(undecided.prepare(Message::new("t", "half")).await.unwrap());
     admin.create_topic(Topic::new("chat").queues(1).broker("retiring")).await.unwrap();
     send(Message::new("chat", "hello").child("ann")).await;
+    admin.create_topic(Topic::new("split").queues(1)).await.unwrap();
+    for broker in ["retiring", "heir"] {
+        send(Message::new("split", broker).child("bob").queue(Queue::new("split", broker, 0)))
+            .await;
+    }
+    site.commit_by_name("heir", ("puller", "%LMQ%$split$bob"), 1).await;
     let (mut held, _popper) = site.retire_past_the_close("retiring", "%DLQ%stuck").await;
     held.extend(Duration::from_hours(1)).await.unwrap();
     until("all else to move", async || {

@@ -18,8 +18,8 @@ const DIGESTION: Millis = 60_000;
 #[derive(Default)]
 pub struct Probe(Option<BTreeSet<Mark>>);
 
-/// The group, queue and front of a holding.
-type Mark = (String, QueueKey, (u64, u32));
+/// The group, queue, child and front of a holding.
+type Mark = (String, QueueKey, Option<String>, (u64, u32));
 
 impl Probe {
     pub async fn hindrance(
@@ -30,7 +30,8 @@ impl Probe {
         let (mut held, mut first) = (BTreeSet::new(), None);
         for topic in topics {
             for holding in holdings(node, topic, true).await? {
-                let mark = (holding.group.clone(), holding.queue, holding.front);
+                let mark =
+                    (holding.group.clone(), holding.queue, holding.child.clone(), holding.front);
                 if self.0.as_ref().is_none_or(|before| before.contains(&mark)) {
                     first.get_or_insert_with(|| describe(&holding, topic));
                     held.insert(mark);
@@ -69,6 +70,9 @@ async fn at_work(
     }
     if served.is_some_and(|ago| ago < CLOSING_MIN.as_millis() as Millis) {
         return Ok(Some(format!("the consumers of topic {} to say what they hold", topic.name)));
+    }
+    if !is_informed && node.inspect(|broker| broker.child_count(topic.id) > 0) {
+        return Ok(Some(format!("any that pull children of {} to find this leader", topic.name)));
     }
     let groups = node.inspect(|broker| broker.broadcasting_groups(topic.id));
     match groups.first().filter(|_| !is_informed) {
@@ -113,7 +117,7 @@ async fn holdings(
     Ok(holdings)
 }
 
-fn describe(Holding { group, queue, count, .. }: &Holding, topic: &Unfinished) -> String {
-    let (queue, topic) = (queue.queue, &topic.name);
-    format!("group {group} to confirm up to {count} messages in queue {queue} of topic {topic}")
+fn describe(Holding { group, queue, child, count, .. }: &Holding, topic: &Unfinished) -> String {
+    let place = child.as_ref().map_or(format!("queue {}", queue.queue), |it| format!("child {it}"));
+    format!("group {group} to confirm up to {count} messages in {place} of topic {}", topic.name)
 }

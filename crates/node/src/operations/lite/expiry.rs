@@ -67,11 +67,14 @@ impl Node {
         from: u64,
     ) -> Result<u64, Error> {
         let view = self.decide(|broker, _| Ok(broker.view()))?.await?;
+        // A merge has given it other offsets meanwhile, so the reader has to look again.
+        if view.child(address).min > child.end {
+            return Ok(from);
+        }
         let (stale, address) =
             (Stale { address: address.clone(), child, is_over: false }, address.clone());
         let search = move |store: &Store| {
-            let reader =
-                Reader { store, patience: Patience::Blocking, address: &address, child: &child };
+            let reader = Reader { child, ..Reader::in_view(store, &view, &address) };
             let first = reader.first_kept(&view, child.min, Millis::MIN)?;
             let next =
                 if from > first.0 { reader.first_kept(&view, from, Millis::MIN)? } else { first };
@@ -111,7 +114,7 @@ fn cuts_of(
     let mut cuts = Cuts::new();
     for stale in found {
         let Stale { address, child, is_over } = &stale;
-        let reader = Reader { store, patience: Patience::Blocking, address, child };
+        let reader = Reader::in_view(store, view, address);
         match (!is_over).then(|| reader.first_kept(view, child.min, Millis::MIN)).transpose() {
             // This child waits for the mender, and the others need not.
             Err(ReadError::Store(error)) if error.is_damage() => {}

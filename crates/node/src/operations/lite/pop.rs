@@ -6,11 +6,11 @@ use apogee_broker::figures::Tally;
 use apogee_broker::lite::{ChildClaim, ChildOffer, ChildPop, Outcome};
 use apogee_broker::{Broker, Pop, Quota, Shape};
 use apogee_filter::Filter;
-use apogee_protocol::{OffsetId, Properties, Record, lite, property};
+use apogee_protocol::{OffsetId, Properties, Record, property};
 use apogee_store::{Millis, Patience, ReadError, Store};
 use tokio::time::Instant;
 
-use super::reading::{Found, Reader};
+use super::reading::{Found, Reader, names_place, placed_at};
 use crate::clock::wait_of;
 use crate::operations::allowance::Allowance;
 use crate::operations::pace::ReadTurn;
@@ -245,21 +245,10 @@ impl Node {
                 reconsume_times: earlier.cast_signed(),
                 ..record(topic, caller.store_host, found.position, &message)
             };
-            let mut properties = String::new();
-            let place = (&*offer.address.queue, found.offset);
-            let names_it =
-                || message.light_queues().is_some_and(|mut all| all.any(|it| it == place));
-            if request.client.is_some() || !names_it() {
-                // A proxy takes the child and its offset from these, and expects one of each.
-                properties += &message.properties.without(&[property::LITE_TOPIC]);
-                offer.address.is_child().then(|| {
-                    property::push(&mut properties, property::LITE_TOPIC, offer.address.name())
-                });
-                properties = lite::with_dispatch(
-                    Properties(&properties),
-                    &offer.address.queue,
-                    &found.offset.to_string(),
-                );
+            let properties;
+            // A proxy takes the child and its offset from these, and expects one of each.
+            if request.client.is_some() || !names_place(&message, &offer.address, found.offset) {
+                properties = placed_at(&message, &offer.address, found.offset);
                 record.properties = Properties(&properties);
             }
             if request.client.is_none() && earlier > 0 {
@@ -330,7 +319,8 @@ fn pick_one(
     if picking.again.len() == offer.again.len() {
         let room = (count - picking.again.len()) as u64;
         let offsets = offer.fresh.start..offer.fresh.end.min(offer.fresh.start + room);
-        let reader = Reader { store, patience, address: &offer.address, child: &offer.child };
+        let (child, merges) = (offer.child, offer.merges.clone());
+        let reader = Reader { store, patience, address: &offer.address, child, merges };
         picking.fresh = reader.read(offsets, bytes)?;
     }
     Ok(picking)

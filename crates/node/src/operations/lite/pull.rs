@@ -3,10 +3,11 @@
 use apogee_broker::lite::{Child, Standing};
 use apogee_broker::{Broker, PullPlan, PullStatus, QueueRange, Quota, Refusal, Selection};
 use apogee_filter::Filter;
-use apogee_store::{Millis, Patience, Store};
+use apogee_protocol::{Properties, Record};
+use apogee_store::{Millis, Store};
 use tokio::time::Instant;
 
-use super::reading::Reader;
+use super::reading::{Reader, names_place, placed_at};
 use crate::operations::allowance::Allowance;
 use crate::operations::pace::ReadTurn;
 use crate::operations::{Budget, LOOK_INTERVAL};
@@ -24,6 +25,7 @@ impl Node {
         let deadline = Instant::now() + pull.hold.min(self.settings().hold_max);
         let (mut commit, mut allowance, mut turn) =
             (pull.commit, Allowance::default(), ReadTurn::default());
+        let presence = &caller.habits.presence;
         loop {
             let (standing, filter, rate, wait) = self.with_core(|core, _| {
                 commit
@@ -31,46 +33,64 @@ impl Node {
                     .map(|it| core.broker.commit_child(pull.group, pull.topic, it))
                     .transpose()?;
                 let standing = core.broker.standing(pull.group, pull.topic)?;
-                core.broker.check_served(pull.group, &standing.address)?;
-                let (signal, child) = (standing.address.signal(), standing.child);
+                let (address, child) = (&standing.address, standing.child);
+                let asked = u64::try_from(pull.offset).ok();
+                if let Some(offset) = asked.filter(|offset| *offset <= child.end) {
+                    core.broker.note_child_pull((address, pull.group), offset..offset, presence);
+                }
+                core.broker.check_served(pull.group, address)?;
+                let open = asked.map(|offset| core.broker.pullable(address, pull.group, offset));
+                let (signal, merges) = (address.signal(), core.broker.merges(address));
                 let wait = (pull.offset == child.end as i64 && Instant::now() < deadline)
                     .then(|| core.waiters.wait((signal.topic, Some(signal.queue))));
                 let rate = core.broker.quota(caller.user(), Quota::ReadRate);
                 let filter = filter_of(&core.broker, &pull)?;
-                Ok((self.once_readable(standing, [child]), filter, rate, wait.transpose()?))
+                Ok((
+                    self.once_readable((standing, merges, open), [child]),
+                    filter,
+                    rate,
+                    wait.transpose()?,
+                ))
             })?;
             if let Some(wait) = wait {
                 wait.until(deadline.min(Instant::now() + LOOK_INTERVAL), None).await;
                 continue;
             }
-            let Standing { address, child, .. } = standing.await?;
+            let (Standing { address, child, .. }, merges, open) = standing.await?;
             let range = QueueRange { queue: address.signal(), min: child.min, end: child.end };
             let answer = |status, next, records| {
                 Ok(Pulled { plan: PullPlan { range, status, next, has_holes: false }, records })
             };
-            let first = match u64::try_from(pull.offset).ok().filter(|it| *it >= child.min) {
-                None => return answer(PullStatus::TooSmall, child.min, Default::default()),
-                Some(it) if it == child.end => {
+            let Some(open) = open.filter(|open| open.start >= child.min) else {
+                return answer(PullStatus::TooSmall, child.min, Default::default());
+            };
+            let first = match open.start {
+                // Its client keeps what it has in hand, as it would not after an illegal offset.
+                it if it.cast_signed() != pull.offset => {
+                    return answer(PullStatus::NoMatch, it, Default::default());
+                }
+                it if it == child.end => {
                     return answer(PullStatus::NothingNew, it, Default::default());
                 }
                 // The child has expired and begun anew, so all of it is unread.
-                Some(it) if it > child.end && address.is_child() => {
+                it if it > child.end && address.is_child() => {
                     return answer(PullStatus::TooLarge, child.min, Default::default());
                 }
-                Some(it) if it > child.end => {
+                it if it > child.end => {
                     return answer(PullStatus::TooLarge, child.end, Default::default());
                 }
-                Some(offset) => offset,
+                offset => offset,
             };
             if turn.take((self, caller), rate, deadline).await? {
                 continue;
             }
-            let offsets = first..child.end.min(first + MESSAGES_MAX.min(pull.messages_max as u64));
+            let offsets = first
+                ..child.end.min(open.end).min(first + MESSAGES_MAX.min(pull.messages_max as u64));
             let bytes =
                 turn.bound(allowance.bytes_max).min(pull.bytes_max).min(Budget::REPLY_BYTES);
             let own = address.clone();
             let read = move |store: &Store, patience| {
-                Reader { store, patience, address: &own, child: &child }
+                Reader { store, patience, address: &own, child, merges: merges.clone() }
                     .read(offsets.clone(), &mut { bytes })
             };
             let found = self.read(Some(caller), read).await?;
@@ -88,18 +108,28 @@ impl Node {
             for (found, topic) in found.iter().zip(&topics) {
                 let message = found.message.get();
                 if filter.matches(message.properties) {
-                    record(topic, caller.store_host, found.position, &message).encode(&mut records);
+                    let placed = (!names_place(&message, &address, found.offset))
+                        .then(|| placed_at(&message, &address, found.offset));
+                    let properties = placed.as_deref().map_or(message.properties, Properties);
+                    let record = record(topic, caller.store_host, found.position, &message);
+                    Record { properties, ..record }.encode(&mut records);
                     count += 1;
                 }
             }
             if allowance.covers(&mut records, &self.memory).await {
+                let next = first + topics.len() as u64;
+                self.with_core(|core, _| {
+                    core.broker.check_served(pull.group, &address)?;
+                    core.broker.note_child_pull((&address, pull.group), first..next, presence);
+                    Ok(())
+                })?;
                 turn.end((self, caller), count, &records);
                 self.metrics.note_read(apogee_broker::figures::Tally {
                     messages: count,
                     bytes: records.len() as u64,
                 });
                 let status = if count == 0 { PullStatus::NoMatch } else { PullStatus::Found };
-                return answer(status, first + topics.len() as u64, allowance.attach(records));
+                return answer(status, next, allowance.attach(records));
             }
         }
     }
@@ -112,7 +142,7 @@ impl Node {
         (group, queue): (&str, &str),
         chooses: bool,
     ) -> Result<Option<u64>, Error> {
-        let (address, child) = self.committed_child(queue).await?;
+        let (address, child, _) = self.committed_child(queue).await?;
         let own = self.decide(|broker, _| Ok(broker.child_offset(&address, group)))?.await?;
         if own.is_some() || chooses || child.min > 0 {
             return Ok(own);
@@ -136,7 +166,7 @@ impl Node {
         queue: &str,
         is_exact: bool,
     ) -> Result<Child, Error> {
-        let (address, child) = self.committed_child(queue).await?;
+        let (address, child, _) = self.committed_child(queue).await?;
         match is_exact && child.min < child.end {
             true => {
                 Ok(Child { min: self.pass_expired(caller, (&address, child), 0).await?, ..child })
@@ -151,12 +181,12 @@ impl Node {
         queue: &str,
         offset: u64,
     ) -> Result<Option<Millis>, Error> {
-        let (address, child) = self.committed_child(queue).await?;
+        let (address, child, merges) = self.committed_child(queue).await?;
         if !(child.min..child.end).contains(&offset) {
             return Ok(None);
         }
         let read = move |store: &Store, patience| {
-            Reader { store, patience, address: &address, child: &child }
+            Reader { store, patience, address: &address, child, merges: merges.clone() }
                 .look(offset, |it| it.store_time)
         };
         Ok(self.read(Some(caller), read).await?.map(|(_, time)| time))
@@ -169,16 +199,12 @@ impl Node {
         queue: &str,
         time: Millis,
     ) -> Result<u64, Error> {
-        let (address, child) = self.committed_child(queue).await?;
+        let (address, child, merges) = self.committed_child(queue).await?;
         let view = self.inspect(Broker::view);
         let search = move |store: &Store| {
-            let reader =
-                Reader { store, patience: Patience::Blocking, address: &address, child: &child };
-            let mut found = (child.min, None);
-            while found.1.is_none() && found.0 < child.end {
-                found = reader.first_kept(&view, found.0, time)?;
-            }
-            Ok(found.0)
+            let merges = merges.clone();
+            Reader { child, merges, ..Reader::in_view(store, &view, &address) }
+                .offset_at(&view, 0, time)
         };
         self.read_slowly(Some(caller), search).await
     }

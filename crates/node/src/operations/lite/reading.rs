@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use apogee_broker::View;
-use apogee_broker::lite::{Address, Child, Waiting};
+use apogee_broker::lite::{Address, Child, Kept, Lineage, Merges};
+use apogee_protocol::{Properties, lite, property};
 use apogee_store::{Message, Millis, Patience, Placement, Position, QueueKey, ReadError, Store};
 
 use crate::OwnedMessage;
+use crate::operations::message_in;
 
 /// A queue whose messages may expire in any order is searched this far at a time.
 const STEPS_MAX: u64 = 4096;
@@ -28,30 +30,56 @@ fn home_of(message: &Message) -> (QueueKey, u64) {
     (message.queue, offset)
 }
 
+/// A copy of the properties that names just this place, as clients take a light offset from them.
+pub fn placed_at(message: &Message, address: &Address, offset: u64) -> String {
+    let mut properties = message.properties.without(&[property::LITE_TOPIC]);
+    if address.is_child() {
+        property::push(&mut properties, property::LITE_TOPIC, address.name());
+    }
+    lite::with_dispatch(Properties(&properties), &address.queue, &offset.to_string())
+}
+
+pub fn names_place(message: &Message, address: &Address, offset: u64) -> bool {
+    message.light_queues().is_some_and(|mut all| all.any(|it| it == (&*address.queue, offset)))
+}
+
 /// One light queue, as it was at some moment.
-#[derive(Clone, Copy)]
 pub struct Reader<'a> {
     pub store: &'a Store,
     pub patience: Patience,
     pub address: &'a Address,
-    pub child: &'a Child,
+    pub child: Child,
+    pub merges: Merges,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    /// It may block.
+    pub fn in_view(store: &'a Store, view: &View, address: &'a Address) -> Self {
+        let (child, merges) = (view.child(address), view.merges(address));
+        Self { store, patience: Patience::Blocking, address, child, merges }
+    }
+
     pub fn look<T>(
-        self,
+        &self,
         offset: u64,
         keep: impl Fn(&Message) -> T,
     ) -> Result<Option<(Position, T)>, ReadError> {
-        let Child { min, end, first, last, .. } = *self.child;
+        let stored = match self.merges.trace(offset) {
+            Lineage::Own(stored) => stored,
+            Lineage::Grafted(graft) => {
+                let found = message_in((self.store, self.patience), graft.home, true)?;
+                return Ok(found.map(|(position, message)| (position, keep(&message.get()))));
+            }
+        };
+        let Child { min, end, first, last, .. } = self.child;
         let guess = (offset + 1 == end).then_some(last).or((offset == min).then_some(first));
-        let wanted = (&*self.address.queue, offset);
+        let wanted = (&*self.address.queue, stored);
         self.store.light_message(wanted, (first..=last, guess), self.patience, keep)
     }
 
     /// Reads up to the first that is gone, or until `bytes` are used up. A message that cannot be read
     /// is an error only if it is the first.
-    pub fn read(self, offsets: Range<u64>, bytes: &mut usize) -> Result<Vec<Found>, ReadError> {
+    pub fn read(&self, offsets: Range<u64>, bytes: &mut usize) -> Result<Vec<Found>, ReadError> {
         let mut found = Vec::new();
         for offset in offsets {
             let (position, message) = match self.look(offset, OwnedMessage::from) {
@@ -70,24 +98,18 @@ impl Reader<'_> {
         Ok(found)
     }
 
-    /// Some of the messages that are kept from `next` on, and the offset at which to go on. It stops
-    /// after one that is newer than `until`.
-    pub fn unread(
-        self,
+    /// Some of the messages that are kept from `from` on, and the offset at which to go on.
+    pub fn kept(
+        &self,
         view: &View,
-        next: Option<u64>,
+        from: u64,
         limit: usize,
-        until: Millis,
-    ) -> Result<(Vec<Waiting>, u64), ReadError> {
-        let (mut found, mut offset) =
-            (Vec::<Waiting>::new(), next.unwrap_or(0).max(self.child.min));
-        while offset < self.child.end
-            && found.len() < limit
-            && found.last().is_none_or(|it| it.store_time <= until)
-        {
+    ) -> Result<(Vec<Kept>, u64), ReadError> {
+        let (mut found, mut offset) = (Vec::new(), from.max(self.child.min));
+        while offset < self.child.end && found.len() < limit {
             match self.look(offset, |it| (home_of(it), it.store_time))? {
-                Some((_, (home, time))) if view.keeps(home) => {
-                    found.push(Waiting::fresh(offset, home, time));
+                Some((_, (home, store_time))) if view.keeps(home) => {
+                    found.push(Kept { offset, home, store_time });
                     offset += 1;
                 }
                 _ => offset = self.first_kept(view, offset + 1, Millis::MIN)?.0,
@@ -96,10 +118,19 @@ impl Reader<'_> {
         Ok((found, offset))
     }
 
+    /// The first offset from `from` on that was stored at or after the time, or else the end.
+    pub fn offset_at(&self, view: &View, from: u64, time: Millis) -> Result<u64, ReadError> {
+        let mut found = (from.max(self.child.min), None);
+        while found.1.is_none() && found.0 < self.child.end {
+            found = self.first_kept(view, found.0, time)?;
+        }
+        Ok(found.0)
+    }
+
     /// The first offset from `from` on whose message has not expired and was stored at or after `time`,
     /// and that message's position. With no position, the search has come this far.
     pub fn first_kept(
-        self,
+        &self,
         view: &View,
         from: u64,
         time: Millis,
@@ -109,7 +140,7 @@ impl Reader<'_> {
             Ok::<_, ReadError>(self.look(offset, is_kept)?.filter(|it| it.1).map(|it| it.0))
         };
         let end = self.child.end;
-        if !view.expires_in_order(self.address, self.child) {
+        if !view.expires_in_order(self.address, &self.child) {
             let stop = end.min(from.saturating_add(STEPS_MAX));
             for offset in from..stop {
                 if let Some(position) = probe(offset)? {

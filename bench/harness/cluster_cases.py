@@ -17,13 +17,14 @@ from rig import FLOOD, NO_TARGET, Rig, Row
 SIZES = (1, 2, 4, 8, 16)
 REPEATS = 3
 MESSAGES = 50_000
-CHANGES = 100
-IDLE_SECONDS = 5
+CHANGES = 300
+# Brokers look at their name servers every second, and at their topics every other.
+IDLE_SECONDS = 10
 KILLS = 9
 
 
 def brokers(rig: Rig) -> Iterator[Row]:
-    """One cluster grows. All of its processes share the machine."""
+    """One cluster grows, with its first broker as the keeper. Its processes share the machine."""
     with ExitStack() as stack:
         names = stack.enter_context(rig.node_on(rig.scratch / "names", ["--role", "namesrv"]))
         nodes: list[Broker] = []
@@ -59,15 +60,19 @@ def _measure(rig: Rig, names: Broker, nodes: Sequence[Broker]) -> Iterator[Row]:
     spent = median(sum(beyond_idle(send)) for _ in range(REPEATS))
     yield Row(f"{case}: a message", "flat", f"{spent / messages * 1e6:,.1f} µs of CPU in all")
 
+    # What the sends leave to do, and the API's first connections, are no part of a change.
+    list(_changes(names, rig.size(CHANGES) // 3))
+    for node in (names, nodes[0], nodes[-1]):
+        node.settle()
     waits: list[float] = []
-    front, *each = beyond_idle(lambda: waits.extend(_changes(names)))
-    yield Row(
-        f"{case}: a change",
-        "flat for each broker",
-        f"{mean(each) / CHANGES * 1e3:.2f} ms of CPU for each broker,"
-        f" {max(each) / CHANGES * 1e3:.2f} ms for the busiest"
-        f" and {front / CHANGES * 1e3:.2f} ms for the API; it takes {median(waits) * 1e3:.1f} ms",
-    )
+    spent_by_all = beyond_idle(lambda: waits.extend(_changes(names, rig.size(CHANGES))))
+    front, keeper, *others = (total / len(waits) * 1e3 for total in spent_by_all)
+    costs = [f"{keeper:.2f} ms of CPU for the keeper", f"{front:.2f} ms for the API"]
+    if others:
+        costs.insert(1, f"{mean(others):.2f} ms for each other broker")
+    yield Row(f"{case}: a change", "flat for each broker", ", ".join(costs))
+    times = f"{median(waits) * 1e3:.1f} ms, at most {max(waits) * 1e3:.1f} ms"
+    yield Row(f"{case}: until a change is on every disk", NO_TARGET, times)
 
 
 def _cpu_seconds(nodes: Sequence[Broker], work: Callable[[], object]) -> list[float]:
@@ -76,10 +81,10 @@ def _cpu_seconds(nodes: Sequence[Broker], work: Callable[[], object]) -> list[fl
     return [node.cpu_seconds() - start for node, start in zip(nodes, before, strict=True)]
 
 
-def _changes(names: Broker) -> Iterator[float]:
+def _changes(names: Broker, count: int) -> Iterator[float]:
     """How long each took. An answer comes once every broker has the change on disk."""
     connection = HTTPConnection(names.http_address, timeout=30)
-    for number in range(CHANGES):
+    for number in range(count):
         start = time.monotonic()
         body = json.dumps({"max_retries": number + 1})
         connection.request("PATCH", "/api/v1/groups/changing", body)

@@ -7,10 +7,9 @@ use std::sync::Arc;
 use apogee_protocol::roll::{Part, Roll};
 use apogee_protocol::values::{self, Value, Values};
 use apogee_store::Millis;
-use serde_json::Value as Text;
 
 use crate::state::{Change, Filed};
-use crate::{Actor, Broker, Charter, Json, Now, QueueRange, Refusal};
+use crate::{Actor, Broker, Charter, DecreeText, Json, Now, QueueRange, Refusal};
 
 /// With those that are retired.
 const SEATS_MAX: usize = 1000;
@@ -32,7 +31,7 @@ impl Charter {
             if page.len() == PAGE_DECREES_MAX || bytes >= PAGE_BYTES_MAX {
                 return (page, false);
             }
-            bytes += filed.bytes;
+            bytes += filed.decree.bytes();
             page.push((*number, filed.clone()));
         }
         (page, true)
@@ -111,17 +110,12 @@ impl Broker {
     /// In the name of whoever is acting.
     pub fn file_decree(
         &mut self,
-        (number, decree, time): (u64, Json<Arc<Text>>, Millis),
+        (number, decree, time): (u64, DecreeText, Millis),
         refusal: Option<String>,
         floor: u64,
     ) {
-        let bytes = apogee_protocol::json::encode(&decree.0).len();
         let actor = self.acting.as_ref().map(|(actor, _)| Actor::clone(actor));
-        self.log(Change::Decreed {
-            number,
-            filed: Filed { decree, bytes, refusal, actor, time },
-            floor,
-        });
+        self.log(Change::Decreed { number, filed: Filed { decree, refusal, actor, time }, floor });
     }
 
     /// Whether a client has added to the topic after this time.

@@ -87,8 +87,8 @@ pub use settings::Settings;
 pub use space::Load;
 pub use start::{FROM_OLDEST, Start};
 pub use state::{
-    Bequest, Bookmark, Charter, Filed, GroupSettings, Horizon, Json, Key, Listener, PopMode,
-    Shipment, Stage, State, Stored, TopicSettings, key_of,
+    Bequest, Bookmark, Charter, DecreeText, Filed, GroupSettings, Horizon, Json, Key, Listener,
+    PopMode, Shipment, Stage, State, Stored, TopicSettings, key_of,
 };
 pub use statics::Hosting;
 pub use trail::Actor;

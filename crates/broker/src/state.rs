@@ -6,6 +6,7 @@
 mod attendance;
 mod change;
 mod cluster;
+mod decree_text;
 mod fence;
 mod group;
 mod groups;
@@ -41,6 +42,7 @@ use crate::trail::TRAIL_TOPIC;
 pub(crate) use attendance::{Attendee, Places};
 pub(crate) use change::{Change, GroupChange, Leased};
 pub use cluster::{Charter, Filed, Json, Shipment};
+pub use decree_text::DecreeText;
 pub(crate) use fence::{Fence, FenceEnd};
 pub(crate) use group::{Group, Subscription};
 pub use group::{GroupSettings, PopMode};

@@ -11,7 +11,7 @@ use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::State;
+use super::{DecreeText, State};
 use crate::pages::SortedMap;
 use crate::trail::TRAIL_TOPIC;
 
@@ -62,24 +62,15 @@ pub struct Charter {
 #[derive(Clone, Encode, Decode)]
 pub struct Filed {
     #[n(0)]
-    pub decree: Json<Arc<serde_json::Value>>,
-    #[n(1)]
-    pub bytes: usize,
+    pub decree: DecreeText,
     /// Why this broker did not carry it out.
-    #[n(2)]
+    #[n(1)]
     pub refusal: Option<String>,
-    #[n(3)]
+    #[n(2)]
     pub actor: Option<crate::Actor>,
     /// When it was declared, by this broker's clock.
-    #[n(4)]
+    #[n(3)]
     pub time: Millis,
-}
-
-impl Filed {
-    /// The one that the decree is about.
-    pub fn user(&self) -> Option<&str> {
-        self.decree.0.pointer("/user/user")?.as_str()
-    }
 }
 
 #[derive(Clone, Encode, Decode)]
@@ -106,13 +97,13 @@ impl Charter {
 
     pub(super) fn file(&mut self, number: u64, filed: Filed, floor: u64) {
         (self.version, self.floor) = (number, floor.max(self.floor));
-        self.bytes += filed.bytes;
-        if let Some(user) = filed.user().filter(|_| number > self.joined) {
-            self.disputed.remove(user);
+        self.bytes += filed.decree.bytes();
+        if let Some(user) = filed.decree.user().filter(|_| number > self.joined) {
+            self.disputed.remove(&user);
         }
         self.decrees.insert(number, filed);
         while let Some(first) = self.decrees.keys().next().copied().filter(|it| *it <= self.floor) {
-            self.bytes -= self.decrees.remove(&first).map_or(0, |filed| filed.bytes);
+            self.bytes -= self.decrees.remove(&first).map_or(0, |filed| filed.decree.bytes());
         }
     }
 }

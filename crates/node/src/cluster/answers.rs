@@ -3,7 +3,7 @@
 use apogee_broker::{Json, Refusal};
 use apogee_store::encode_cbor;
 
-use super::seal::{Seal, answer_context, question_context};
+use super::seal::{answer_context, question_context};
 use super::shifting::NOTICES_PER_STEP;
 use super::wire::{Greeting, Question, Step};
 use crate::trail::by_broker;
@@ -14,11 +14,10 @@ impl Node {
     pub async fn answer_peer(&self, sealed: &[u8]) -> Result<Vec<u8>, Error> {
         let invalid = |cause: &str| Error::from(Refusal::Invalid(cause.into()));
         let context = question_context(&self.settings().cluster, self.name());
-        let secrets = self.access().cluster_secrets();
-        if secrets.is_empty() {
+        if self.seals().is_empty() {
             return Err(invalid("it checks credentials, and has no admin secret"));
         }
-        let mut seals = secrets.iter().filter_map(|secret| Seal::new(secret));
+        let mut seals = self.seals().iter();
         let opened = seals.find_map(|seal| Some((seal.open(&context, sealed)?, seal)));
         let (bytes, seal) = opened.ok_or_else(|| {
             invalid("it has another admin secret, or another broker has its address")

@@ -1,11 +1,12 @@
 //! Declaring a change for the cluster, and carrying it out on one broker.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_broker::access::{User, UserChange};
-use apogee_broker::{Backoff, Broker, GroupSettings, Json, Now, PopMode, Refusal, TopicSettings};
+use apogee_broker::{
+    Backoff, Broker, DecreeText, GroupSettings, Now, PopMode, Refusal, TopicSettings,
+};
 use apogee_protocol::Command;
 use apogee_protocol::body::GroupConfig;
 use apogee_protocol::decree::{Audience, Decree, Reach, Target, code};
@@ -38,7 +39,8 @@ impl Node {
         if matches!(decree, Decree::User { .. } | Decree::Adopted) {
             return Err(Refusal::Invalid("only the keeper makes such a decree".into()).into());
         }
-        if apogee_protocol::json::encode(&decree).len() > DECREE_BYTES_MAX {
+        let text = DecreeText::of(&decree);
+        if text.bytes() > DECREE_BYTES_MAX {
             return Err(
                 Refusal::Limit { what: "bytes in a decree", limit: DECREE_BYTES_MAX }.into()
             );
@@ -46,9 +48,8 @@ impl Node {
         let offsets = self.offsets_for(&decree).await?;
         let warning = self.warn_of_decree(&decree, true).await;
         let findings = Findings { offsets, warning, user: None };
-        let number = self.enact(|broker, now| {
-            carry_out(broker, &decree, findings, now).map(|()| Some(decree.clone()))
-        });
+        let number = self
+            .enact(|broker, now| carry_out(broker, &decree, findings, now).map(|()| Some(text)));
         let number = number?.await?;
         let own = async {
             self.registrar.settled().await;
@@ -69,7 +70,7 @@ impl Node {
             let before = broker.user(name);
             broker.change_user(name, change)?;
             let record = broker.user_record(before.as_deref(), broker.user(name).as_deref());
-            Ok(Some(Decree::User { user: name.into(), record }))
+            Ok(Some(DecreeText::of(&Decree::User { user: name.into(), record })))
         });
         Ok(self.reach_of(number?.await?, audience).await)
     }
@@ -77,7 +78,7 @@ impl Node {
     /// Numbers the decree, if any, that `operation` has carried out. Resolves to the last number.
     pub(super) fn enact(
         &self,
-        operation: impl FnOnce(&mut Broker, Now) -> Result<Option<Decree>, Refusal>,
+        operation: impl FnOnce(&mut Broker, Now) -> Result<Option<DecreeText>, Refusal>,
     ) -> Result<Durable<u64>, Error> {
         let enacted = self.as_keeper(|broker, charter, now| {
             let followers = self.cluster.followers.borrow();
@@ -91,11 +92,7 @@ impl Node {
                 )));
             }
             let Some(decree) = operation(broker, now)? else { return Ok(charter.version) };
-            broker.file_decree(
-                (charter.version + 1, Json(Arc::new(json!(decree))), now.time),
-                None,
-                floor,
-            );
+            broker.file_decree((charter.version + 1, decree, now.time), None, floor);
             Ok(charter.version + 1)
         })?;
         self.cluster.grown.send_replace(());
@@ -131,15 +128,15 @@ impl Node {
         is_in_touch: bool,
     ) -> Result<(), Error> {
         let Some(charter) = self.charter().filter(|it| it.version < number) else { return Ok(()) };
-        let decree = (number > charter.joined).then(|| Decree::deserialize(&*text.0));
+        let decree = (number > charter.joined).then(|| text.parse());
         let mut findings = Findings { user, ..Findings::default() };
         // Its command may still be waiting for a broker that is in touch. Clients race with that.
         let time = arrived.saturating_sub(age);
         let over = time + if is_in_touch { PATIENCE_MAX.as_millis() as Millis } else { 0 };
         let (late, mut has_moved_on) = ((over <= self.now().time).then_some(over), false);
         match &decree {
-            Some(Ok(Decree::Adopted)) => drop(self.take_inventory(source, false).await?),
-            Some(Ok(decree)) => {
+            Some(Some(Decree::Adopted)) => drop(self.take_inventory(source, false).await?),
+            Some(Some(decree)) => {
                 findings.offsets = self.offsets_for(decree).await?;
                 findings.warning = self.warn_of_decree(decree, late.is_none()).await;
                 if let Some(over) = late {
@@ -153,13 +150,13 @@ impl Node {
             actor.into_iter().for_each(|actor| broker.act_for(actor.into(), now));
             if broker.charter().is_some_and(|it| it.version == charter.version) {
                 refusal = match &decree {
-                    Some(Ok(it)) => {
+                    Some(Some(it)) => {
                         let timely = late
                             .map_or(Ok(()), |over| check_timely(broker, it, over, has_moved_on));
                         let done = timely.and_then(|()| carry_out(broker, it, findings, now));
                         done.err().map(|it| it.to_string())
                     }
-                    Some(Err(_)) => Some("its release does not know this change".into()),
+                    Some(None) => Some("its release does not know this change".into()),
                     None => None,
                 };
                 broker.file_decree((number, text, time), refusal.clone(), floor);
@@ -171,7 +168,7 @@ impl Node {
             (Some(cause), _) if late.is_some() => {
                 tracing::error!(number, cause, "a change of the cluster cannot be made here");
             }
-            (None, Some(Ok(decree @ (Decree::Mode { .. } | Decree::TopicDeleted { .. })))) => {
+            (None, Some(Some(decree @ (Decree::Mode { .. } | Decree::TopicDeleted { .. })))) => {
                 filed.await?;
                 self.follow_up(&decree).await;
                 return Ok(());

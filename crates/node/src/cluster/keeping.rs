@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use apogee_broker::{Broker, Charter, Item, Json, Now, Refusal};
+use apogee_broker::{Broker, Charter, DecreeText, Item, Json, Now, Refusal};
 use apogee_protocol::decree::{Decree, RetireRequest, RetireStep};
 use apogee_protocol::roll::{Part, Roll};
 use tokio::time::{Instant, timeout};
@@ -150,7 +150,7 @@ impl Node {
     /// The users and groups of a broker that joins.
     pub(super) async fn take_offer(&self, items: Vec<Item>) -> Result<(), Error> {
         let adopt = |broker: &mut Broker, _| {
-            Ok(adopt_all(broker, items, false)?.has_taken.then_some(Decree::Adopted))
+            Ok(adopt_all(broker, items, false)?.has_taken.then(|| DecreeText::of(&Decree::Adopted)))
         };
         self.enact(adopt)?.await.map(drop)
     }
@@ -257,7 +257,7 @@ fn news(broker: &Broker, follow: &Follow, now: Now) -> Option<News> {
             is_last = false;
             break;
         }
-        let user = filed.user().and_then(|name| broker.whole_user(name));
+        let user = filed.decree.user().and_then(|name| broker.whole_user(&name));
         bytes += user.as_ref().map_or(0, |user| apogee_store::encode_cbor(user).len());
         let age = now.time.saturating_sub(filed.time).max(0);
         decrees.push(Dispatch { number, decree: filed.decree, user, actor: filed.actor, age });

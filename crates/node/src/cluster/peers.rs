@@ -1,6 +1,7 @@
 //! Connections to other brokers and to name servers.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use apogee_protocol::Command;
@@ -29,9 +30,17 @@ pub struct Peers {
     connections: Mutex<HashMap<String, Connection>>,
     /// By broker: the address that failed last. Any member of a group passes a request on.
     suspects: Mutex<HashMap<String, String>>,
+    seals: OnceLock<Vec<Seal>>,
 }
 
 impl Node {
+    /// This broker seals with the first. Deriving a key costs more than sealing a question does.
+    pub(super) fn seals(&self) -> &[Seal] {
+        self.cluster.peers.seals.get_or_init(|| {
+            self.access().cluster_secrets().iter().filter_map(|secret| Seal::new(secret)).collect()
+        })
+    }
+
     /// Returns the response, whatever its code.
     pub(super) async fn call(
         &self,
@@ -132,11 +141,9 @@ impl Node {
         patience: Duration,
     ) -> Result<T, Error> {
         let garbled = || Error::Peer(format!("broker {broker}: its answer cannot be read"));
-        let secret = self.access().cluster_secrets().into_iter().next();
-        let secret = secret.ok_or_else(|| {
+        let seal = self.seals().first().ok_or_else(|| {
             Error::Peer("this broker checks credentials, and has no admin secret".into())
         })?;
-        let seal = Seal::new(&secret).ok_or_else(garbled)?;
         let context = question_context(&self.settings().cluster, broker);
         let sealed = seal.close(&context, encode_cbor(question)).ok_or_else(garbled)?;
         let context = answer_context(&sealed);

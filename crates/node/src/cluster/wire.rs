@@ -6,7 +6,7 @@ use apogee_broker::access::User;
 use apogee_broker::lite::{Orphan, Scion};
 use apogee_broker::retirement::{Heritage, Opening, Parcel, Shipped, Testament};
 use apogee_broker::shifts::Notice;
-use apogee_broker::{Actor, Bookmark, Item, ItemName, Json, Listener};
+use apogee_broker::{Actor, Bookmark, DecreeText, Item, ItemName, Json, Listener};
 use apogee_protocol::audit::Record;
 use apogee_protocol::roll::{Founding, Part, Roll};
 use apogee_store::Millis;
@@ -109,7 +109,7 @@ pub struct News {
 #[rustfmt::skip]
 pub struct Dispatch {
     #[n(0)] pub number: u64,
-    #[n(1)] pub decree: Json<Arc<serde_json::Value>>,
+    #[n(1)] pub decree: DecreeText,
     /// The one that the decree names, as it is now. So the cluster's log holds no secret.
     #[n(2)] pub user: Option<User>,
     /// How long ago it was declared. So the two clocks need not agree.

@@ -17,6 +17,8 @@ use crate::wire::{Answer, Call, Line, unexpected};
 
 const APPEND_BYTES: usize = 2 << 20;
 const PAUSE_AFTER_DAMAGE: Duration = Duration::from_millis(50);
+/// An append without batches only tells of a commit, which the next one with batches does too.
+const NOTICE_DELAY: Duration = Duration::from_millis(2);
 pub const UNANSWERED_MAX: usize = 8;
 
 struct Sent {
@@ -32,6 +34,8 @@ pub struct Pipeline<'a, S> {
     line: Line,
     /// `None` once no more is to be sent.
     requests: Option<S>,
+    /// An append without batches, and when it goes unless another has come.
+    notice: Option<(AppendEntriesRequest<Types>, Instant)>,
     unanswered: VecDeque<Sent>,
     /// When the oldest of those has to be answered.
     deadline: Instant,
@@ -45,7 +49,15 @@ impl<'a, S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'a, S> 
             return Err(io::ErrorKind::StorageFull.into());
         }
         let (requests, unanswered) = (Some(requests), VecDeque::new());
-        Ok(Self { link, cursor, line, requests, unanswered, deadline: Instant::now() })
+        Ok(Self {
+            link,
+            cursor,
+            line,
+            requests,
+            notice: None,
+            unanswered,
+            deadline: Instant::now(),
+        })
     }
 
     /// The next answer, and the pipeline if more can follow it.
@@ -73,6 +85,7 @@ impl<'a, S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'a, S> 
                     None => std::future::pending().await,
                 }
             };
+            let notice_due = self.notice.as_ref().map(|(_, due)| *due);
             tokio::select! {
                 biased;
                 arrived = self.line.readable() => return arrived.and(self.receive().await).map(Some),
@@ -80,12 +93,32 @@ impl<'a, S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'a, S> 
                     return Err(io::ErrorKind::TimedOut.into());
                 }
                 request = request => match request {
-                    Some(request) => self.send(request).await?,
-                    None => self.requests = None,
+                    Some(request) if request.entries.is_empty() => {
+                        let due = notice_due.unwrap_or_else(|| Instant::now() + NOTICE_DELAY);
+                        self.notice = Some((request, due));
+                    }
+                    Some(request) => {
+                        self.notice = None;
+                        self.send(request).await?;
+                    }
+                    None => {
+                        self.requests = None;
+                        self.send_notice().await?;
+                    }
                 },
+                () = sleep_until(notice_due.unwrap_or(self.deadline)), if notice_due.is_some() => {
+                    self.send_notice().await?;
+                }
             }
         }
         Ok(None)
+    }
+
+    async fn send_notice(&mut self) -> io::Result<()> {
+        match self.notice.take() {
+            Some((request, _)) => self.send(request).await,
+            None => Ok(()),
+        }
     }
 
     async fn send(&mut self, request: AppendEntriesRequest<Types>) -> io::Result<()> {

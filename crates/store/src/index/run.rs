@@ -1,5 +1,7 @@
 //! The index of neighbouring closed segments, as one immutable file: three tables, then a footer.
 
+use std::cell::Cell;
+use std::convert::identity;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -123,11 +125,9 @@ impl Run {
         let segments = runs.iter().flat_map(|run| run.footer.segments.clone()).collect();
         Self::write(directory, log, segments, |writer| {
             Ok([
-                writer.table(
-                    merged(runs.iter().map(|run| run.queues())).map_ok(keep_times_rising()),
-                )?,
-                writer.table(merged(runs.iter().map(|run| run.keys())))?,
-                writer.table(merged(runs.iter().map(|run| run.timers())))?,
+                merge(writer, runs.iter().map(|run| run.queues()), keep_times_rising())?,
+                merge(writer, runs.iter().map(|run| run.keys()), identity)?,
+                merge(writer, runs.iter().map(|run| run.timers()), identity)?,
             ])
         })?
         .finish(directory)
@@ -244,12 +244,12 @@ impl Run {
         blocks.end - blocks.start
     }
 
-    /// Counts the segments that are gone, too.
     /// The greatest store time, as key rows have it.
     pub(super) fn latest_time(&self) -> Option<Millis> {
         self.footer.segments.iter().filter_map(|it| Some(it.times?.1.max(0))).max()
     }
 
+    /// Counts the segments that are gone, too.
     pub fn segment_count(&self) -> usize {
         self.footer.segments.len()
     }
@@ -281,11 +281,17 @@ impl Run {
     }
 }
 
-fn merged<'a, const WORDS: usize>(
+/// The heap swaps a row and its source at each step, so errors stay out of it and sources are boxed.
+fn merge<'a, const WORDS: usize>(
+    writer: &mut TableWriter,
     tables: impl Iterator<Item = Table<'a, WORDS>>,
-) -> impl Iterator<Item = Result<[u64; WORDS], StoreError>> {
-    // An error sorts first, so that it ends the merge at once.
-    tables.map(Table::stream).kmerge_by(|left, right| left.as_ref().ok() < right.as_ref().ok())
+    adjust: impl FnMut([u64; WORDS]) -> [u64; WORDS],
+) -> Result<Vec<Level>, StoreError> {
+    let failure = Cell::new(None);
+    let unless_failed = |rows: Result<_, _>| rows.map_err(|error| failure.set(Some(error))).ok();
+    let sources = tables.map(|table| Box::new(table.leaves().map_while(unless_failed).flatten()));
+    let levels = writer.table(sources.kmerge().map(adjust).map(Ok))?;
+    failure.take().map_or(Ok(levels), Err)
 }
 
 /// See [`Slot::store_time`].

@@ -3,6 +3,7 @@
 
 use std::ops::ControlFlow;
 
+use itertools::Itertools;
 use minicbor::{Decode, Encode};
 
 use super::Run;
@@ -153,23 +154,28 @@ impl<'a, const WORDS: usize> Table<'a, WORDS> {
         Ok(())
     }
 
-    /// All rows, read in bulk past the memory map, which they would only bloat.
     pub fn stream(self) -> impl Iterator<Item = Result<[u64; WORDS], StoreError>> + 'a {
+        self.leaves().flatten_ok()
+    }
+
+    /// The rows of each block. They are read in bulk past the memory map, which they would only bloat.
+    pub fn leaves(self) -> impl Iterator<Item = Result<Vec<[u64; WORDS]>, StoreError>> + 'a {
         let leaves = self.levels.first().copied().unwrap_or(Level { offset: 0, rows: 0 });
         let block_count = leaves.rows.div_ceil(Self::ROWS_PER_BLOCK);
         let mut blocks = Vec::new();
-        (0..leaves.rows).map(move |index| {
-            let (number, index) = (index / Self::ROWS_PER_BLOCK, index % Self::ROWS_PER_BLOCK);
+        (0..block_count).map(move |number| {
             let start = number % BLOCKS_PER_TRANSFER * BLOCK_BYTES;
-            if index == 0 {
-                let offset = leaves.offset + (number * BLOCK_BYTES) as u64;
-                if start == 0 {
-                    blocks.resize((block_count - number).min(BLOCKS_PER_TRANSFER) * BLOCK_BYTES, 0);
-                    self.run.file.read_at(&mut blocks, offset).map_err(|_| self.run.condemn())?;
-                }
-                self.verify(&blocks[start..start + BLOCK_BYTES], offset)?;
+            let offset = leaves.offset + (number * BLOCK_BYTES) as u64;
+            if start == 0 {
+                blocks.resize((block_count - number).min(BLOCKS_PER_TRANSFER) * BLOCK_BYTES, 0);
+                self.run.file.read_at(&mut blocks, offset).map_err(|_| self.run.condemn())?;
             }
-            Ok(Self::row(&blocks[start..], index))
+            let block = &blocks[start..start + BLOCK_BYTES];
+            self.verify(block, offset)?;
+            Ok(Self::rows(block)[..Self::rows_in(&leaves, number)]
+                .iter()
+                .map(Self::decode)
+                .collect())
         })
     }
 

@@ -2,11 +2,14 @@
 //!
 //! Whatever walks all topics, groups or offsets is a method of [`View`], and not of [`Broker`].
 
+use std::io::{self, BufWriter, Write};
 use std::ops::Deref;
 
-use apogee_store::append_cbor;
+use minicbor::encode::write::Writer;
 
 use crate::Broker;
+
+const PIECE_BYTES: usize = 256 << 10;
 
 /// It has the state, the offsets that are not logged yet, and the figures. It knows no members.
 pub struct View(Broker);
@@ -27,12 +30,21 @@ impl Broker {
 }
 
 impl View {
-    /// The content of a checkpoint at [`appended`](Broker::appended).
+    /// Writes the content of a checkpoint at [`appended`](Broker::appended), and never holds it whole.
+    pub fn save(&self, output: &mut dyn Write) -> io::Result<()> {
+        let mut pieces = BufWriter::with_capacity(PIECE_BYTES, output);
+        minicbor::encode(&self.state, Writer::new(&mut pieces)).map_err(|error| {
+            error.into_write().unwrap_or_else(|| io::Error::other("the state has no CBOR form"))
+        })?;
+        pieces.flush()
+    }
+
+    #[expect(clippy::expect_used, reason = "a vector takes any write, and the state has a form")]
     pub fn snapshot(&self) -> Vec<u8> {
         // Millions of children would otherwise be held three times while the buffer grows.
         let packed: usize = self.state.all_families().map(|(_, it)| it.table.bytes()).sum();
         let mut bytes = Vec::with_capacity(packed + packed / 16);
-        append_cbor(&self.state, &mut bytes);
+        self.save(&mut bytes).expect("the state is encoded");
         bytes
     }
 }

@@ -1,10 +1,11 @@
 //! Snapshots of the state that the log builds. Two are kept, so that one may be damaged.
 
+use std::io::{self, Write};
 use std::sync::atomic::Ordering;
 
 use apogee_protocol::Reader;
 
-use crate::disk::{Directory, Disk, Folder, NamedFile, SYNC_BYTES};
+use crate::disk::{Directory, Disk, Folder, NamedFile, SYNC_BYTES, io_error};
 use crate::format::{CHECKPOINT_MAGIC, FILE_HEADER_BYTES, FileHeader, Flaw};
 use crate::{LogId, Position, Store, StoreError};
 
@@ -99,40 +100,68 @@ pub(crate) fn decode(mut bytes: Vec<u8>, expected: FileHeader) -> Result<Checkpo
     // A state may be too large to be held twice.
     bytes.drain(..FILE_HEADER_BYTES + 8 + anchor_bytes);
     let state = bytes;
-    if stored != checksum(expected.log, expected.position, &anchor, &state) {
+    let mut hasher = hasher(expected.log, expected.position, &anchor);
+    hasher.update(&state);
+    if stored != hasher.finalize() {
         return Err(Flaw::Corrupt("it fails its checksum"));
     }
     Ok(Checkpoint { position: expected.position, anchor, state })
 }
 
 /// Covers the position too, so that one checkpoint's content cannot pass under another's header.
-fn checksum(log: LogId, position: Position, anchor: &[u8], state: &[u8]) -> u32 {
+fn hasher(log: LogId, position: Position, anchor: &[u8]) -> crc32fast::Hasher {
     let anchor_bytes = (anchor.len() as u32).to_be_bytes();
-    log.checksum_of_pieces([&position.to_be_bytes(), &anchor_bytes, anchor, state])
+    let lead = log.checksum_of_pieces([&position.to_be_bytes(), &anchor_bytes, anchor]);
+    crc32fast::Hasher::new_with_initial(lead)
 }
 
+/// Takes a state on its way into a file.
+struct Body<'a> {
+    file: &'a NamedFile,
+    start: u64,
+    bytes: u64,
+    hasher: crc32fast::Hasher,
+}
+
+impl Write for Body<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let unsynced = (self.bytes % SYNC_BYTES as u64) as usize;
+        if unsynced == 0 && self.bytes > 0 {
+            self.file.sync().map_err(io::Error::other)?;
+        }
+        let piece = &bytes[..bytes.len().min(SYNC_BYTES - unsynced)];
+        self.file.write_at(piece, self.start + self.bytes).map_err(io::Error::other)?;
+        self.hasher.update(piece);
+        self.bytes += piece.len() as u64;
+        Ok(piece.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Returns the size of the state.
 pub(crate) fn write(
     directory: Directory,
     log: LogId,
     position: Position,
     anchor: &[u8],
-    state: &[u8],
-) -> Result<(), StoreError> {
-    let mut head = FileHeader { log, index: 0, position }.encode(CHECKPOINT_MAGIC);
-    let words = [checksum(log, position, anchor, state), anchor.len() as u32];
-    head.extend(words.map(u32::to_be_bytes).as_flattened());
-    head.extend(anchor);
-    let published = directory.publish(&name(position), |file| {
-        file.write_at(&head, 0)?;
-        for (offset, piece) in (0..).step_by(SYNC_BYTES).zip(state.chunks(SYNC_BYTES)) {
-            if offset > 0 {
-                file.sync()?;
-            }
-            file.write_at(piece, (head.len() + offset) as u64)?;
-        }
-        Ok(())
-    });
-    published.map(drop)
+    save: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<u64, StoreError> {
+    let mut bytes = 0;
+    directory.publish(&name(position), |file| {
+        let start = (FILE_HEADER_BYTES + 8 + anchor.len()) as u64;
+        let mut body = Body { file, start, bytes, hasher: hasher(log, position, anchor) };
+        save(&mut body).map_err(|error| error.downcast().unwrap_or_else(io_error(&file.path)))?;
+        bytes = body.bytes;
+        let mut head = FileHeader { log, index: 0, position }.encode(CHECKPOINT_MAGIC);
+        let words = [body.hasher.finalize(), anchor.len() as u32];
+        head.extend(words.map(u32::to_be_bytes).as_flattened());
+        head.extend(anchor);
+        file.write_at(&head, 0)
+    })?;
+    Ok(bytes)
 }
 
 impl Store {
@@ -194,7 +223,7 @@ impl Store {
         match file.and_then(|file| read(&file, self.log, position).map(|read| (file, read))) {
             Ok(opened) => return Ok(Some(opened)),
             Err(StoreError::Damaged { .. }) => {}
-            Err(StoreError::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::NotFound => {}
+            Err(StoreError::Io { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
         self.condemn_checkpoint(checkpoints, position);
@@ -231,15 +260,25 @@ impl Store {
         anchor: &[u8],
         state: &[u8],
     ) -> Result<(), StoreError> {
-        let mut checkpoints = self.checkpoints.lock();
+        self.checkpoint_with(position, anchor, |body| body.write_all(state)).map(drop)
+    }
+
+    /// The same for a state that may be too large to be held twice. Returns its size, if it was new.
+    pub fn checkpoint_with(
+        &self,
+        position: Position,
+        anchor: &[u8],
+        save: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<Option<u64>, StoreError> {
+        let (mut checkpoints, mut bytes) = (self.checkpoints.lock(), None);
         let directory = self.directory(Folder::Checkpoints);
         if position < self.checkpointed() {
-            return Ok(());
+            return Ok(None);
         }
         if position > checkpoints.newest() {
             let synced = self.sync()?;
             debug_assert!(synced >= position, "a checkpoint may not be ahead of the log");
-            write(directory, self.log, position, anchor, state)?;
+            bytes = Some(write(directory, self.log, position, anchor, save)?);
             *self.latest.lock() = (position, anchor.into());
             checkpoints.intact.push(position);
         }
@@ -249,6 +288,6 @@ impl Store {
         let surplus = intact.drain(..intact.len().saturating_sub(2)).chain(damaged.drain(..));
         surplus.filter(|old| *old != position).try_for_each(|old| directory.remove(&name(old)))?;
         // One that came back after a power cut would replay a log that has been compacted since.
-        directory.sync()
+        directory.sync().map(|()| bytes)
     }
 }

@@ -73,17 +73,11 @@ pub trait Observer: Send + Sync {
     fn failed(&self, error: StoreError);
 }
 
-/// Encodes a change, a checkpoint or an index footer.
-pub fn encode_cbor(value: &impl minicbor::Encode<()>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    append_cbor(value, &mut bytes);
-    bytes
-}
-
+/// Encodes a change or an index footer.
 #[expect(
     clippy::expect_used,
     reason = "a vector takes any write, and derived encoders do not fail"
 )]
-pub fn append_cbor(value: &impl minicbor::Encode<()>, bytes: &mut Vec<u8>) {
-    minicbor::encode(value, bytes).expect("the value has a CBOR form");
+pub fn encode_cbor(value: &impl minicbor::Encode<()>) -> Vec<u8> {
+    minicbor::to_vec(value).expect("the value has a CBOR form")
 }

@@ -72,7 +72,8 @@ impl Upkeep<'_> {
         if unsaved >= due_after || is_old || is_awaited || node.store.needs_checkpoint() {
             let saved = node.checkpoint().await;
             outcome = outcome.and(saved.map(|bytes| {
-                (self.checkpointed, self.state_bytes) = (Instant::now(), bytes);
+                (self.checkpointed, self.state_bytes) =
+                    (Instant::now(), bytes.unwrap_or(self.state_bytes));
                 self.light_changes = light_changes;
             }));
         }
@@ -95,8 +96,8 @@ impl Node {
         off_the_loop(blocks, work).await
     }
 
-    /// Returns its size.
-    pub(crate) async fn checkpoint(&self) -> Result<u64, Error> {
+    /// Returns its size, if it was new.
+    pub(crate) async fn checkpoint(&self) -> Result<Option<u64>, Error> {
         let view = match self.as_follower(Broker::view) {
             Some(view) => view,
             // Consensus can place a checkpoint only between two batches.
@@ -109,22 +110,21 @@ impl Node {
         self.save_checkpoint(view).await
     }
 
-    /// The view must be committed. Returns the size.
-    pub(crate) async fn save_checkpoint(&self, view: View) -> Result<u64, Error> {
+    /// The view must be committed.
+    pub(crate) async fn save_checkpoint(&self, view: View) -> Result<Option<u64>, Error> {
         let group = self.replica_group();
         self.on_store(move |store| {
-            let (position, state) = (view.appended(), view.snapshot());
-            drop(view);
+            let position = view.appended();
             let anchor = match group.filter(|_| position > store.checkpointed()) {
                 Some(group) => match group.anchor(position)? {
                     Some(anchor) => anchor,
-                    None => return Ok(state.len() as u64),
+                    None => return Ok(None),
                 },
                 // It replaces a damaged one, or is not written at all.
                 None if position == store.checkpointed() => store.anchor(),
                 None => Vec::new(),
             };
-            store.checkpoint(position, &anchor, &state).map(|()| state.len() as u64)
+            store.checkpoint_with(position, &anchor, move |body| view.save(body))
         })
         .await
     }

@@ -60,7 +60,9 @@ impl Closed {
         let decoded = checkpoint::decode(file, FileHeader { log: self.log, index: 0, position });
         let Some(adopted) = decoded.ok().filter(|_| is_of_use) else { return Ok(false) };
         let directory = Directory(&*self.disk, Folder::Checkpoints);
-        checkpoint::write(directory, self.log, position, &adopted.anchor, &adopted.state)?;
+        checkpoint::write(directory, self.log, position, &adopted.anchor, |body| {
+            body.write_all(&adopted.state)
+        })?;
         self.forget_checkpoints_before(position).map(|()| true)
     }
 

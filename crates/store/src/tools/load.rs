@@ -52,7 +52,10 @@ impl Loader {
         close(&*self.disk, self.writer, self.rows, next)?;
         self.closing.wait()?;
         Directory(&*self.disk, Folder::Log).sync()?;
-        checkpoint::write(Directory(&*self.disk, Folder::Checkpoints), next.log, end, &[], state)
+        checkpoint::write(Directory(&*self.disk, Folder::Checkpoints), next.log, end, &[], |body| {
+            body.write_all(state)
+        })
+        .map(drop)
     }
 }
 

@@ -128,7 +128,7 @@ impl Lane {
 
     /// Starts the window at the saved offset, or else where the subscription says.
     async fn find_start(&self, group: &Group) -> Result<(), Error> {
-        let beginning = group.earlier_beginning(self.queue.topic()).await?;
+        let beginning = group.earlier_beginning(self.queue.topic()).await;
         let offset = match group.offsets.load(group, &self.queue).await? {
             Some(offset) => {
                 *self.saved.lock().await = Some((offset, Instant::now()));
@@ -136,7 +136,7 @@ impl Lane {
             }
             None => {
                 self.state.lock().is_new = true;
-                let position = beginning.unwrap_or_else(|| group.first_position(&self.queue));
+                let position = beginning?.unwrap_or_else(|| group.first_position(&self.queue));
                 let offset = group.client().offset_at(&self.queue, position).await?;
                 // At once, or the queue's next owner could choose a later start.
                 if !group.settings.assigned_by_user {

@@ -166,7 +166,11 @@ impl Group {
         };
         let mark = Queue::new(topic, "", i32::MAX.cast_unsigned());
         let Some(saved) = self.offsets.load(self, &mark).await? else {
-            return self.offsets.save(self, &mark, own).await.map(|()| None);
+            // A user's store may take only real queues, and must not stop the consumer for that.
+            if let Err(error) = self.offsets.save(self, &mark, own).await {
+                tracing::warn!(topic, %error, "cannot save when this member began the topic");
+            }
+            return Ok(None);
         };
         let time = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(saved));
         Ok(time.filter(|_| saved != own).map(Position::Time))

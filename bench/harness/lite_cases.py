@@ -17,6 +17,8 @@ from rig import FLOOD, MESSAGE_BYTES, NO_TARGET, Rig, Row, latency
 
 ROUNDS = 3
 WARM_UP_SECONDS = 70
+# Idle children have left the heap by then.
+IDLE_SECONDS = 50
 # RocksDB is the store that Apache recommends for this, since the other has a file for each child.
 APACHE_SETTINGS = ("enableLmq=true", "enableMultiDispatch=true", "storeType=defaultRocksDB")
 BYSTANDER = "send --topic ordinary --rate 1000 --duration"
@@ -37,12 +39,15 @@ def children(rig: Rig) -> Iterator[Row]:
                 job.finish()
                 files = len(list(data.glob("*/*")))
                 calm = bystander.finish()["sent"]
+            time.sleep(rig.seconds(IDLE_SECONDS))
+            idle = usage.current(node).anonymous_megabytes
             os.killpg(node.group_id, signal.SIGKILL)
         with rig.node_on(data) as node:
             resident = usage.current(node).resident_megabytes
             if count_children(rig, node) != count:
                 raise BenchError("children were lost")
     yield Row(f"{case}: peak resident", "under 1 GB", f"{highest.resident_megabytes:,.0f} MB")
+    yield Row(f"{case}: heap once they are idle", NO_TARGET, f"{idle:,.0f} MB")
     handles = f"{files:,} files, {highest.descriptors:,} descriptors"
     yield Row(f"{case}: in all", "none for a child", handles)
     yield Row(f"{case}: a bystander's sends", NO_TARGET, latency(calm))

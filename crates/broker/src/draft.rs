@@ -25,7 +25,7 @@ pub struct Draft<'a> {
     pub names_requester: bool,
     /// It names a child or other light queues.
     pub is_light: bool,
-    pub(crate) names_child: bool,
+    pub(crate) child: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +112,7 @@ impl<'a> Draft<'a> {
             recalled_key: wishes.recalled_key,
             names_requester: wishes.names_requester,
             is_light,
-            names_child: wishes.child.is_some(),
+            child: wishes.child,
         })
     }
 

@@ -16,6 +16,7 @@ mod pop;
 mod pulls;
 mod reports;
 mod settle;
+mod stowing;
 mod subscribe;
 
 use std::ops::Range;
@@ -34,6 +35,7 @@ pub use orphans::{Kept, Orphan, Scion};
 pub use pop::{ChildClaim, ChildPlan, ChildPop, Outcome};
 pub(crate) use pulls::Pulls;
 pub use reports::ChildLag;
+pub use stowing::{Absent, RowKey};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::state::Change;

@@ -23,7 +23,7 @@ mod start;
 pub use apogee_broker::Selection;
 pub(crate) use harvest::message_in;
 pub use lite::ChildrenPopped;
-pub(crate) use lite::{ChildReader, Subscribers, expire_children};
+pub(crate) use lite::{ChildReader, Subscribers, expire_children, stow_children};
 pub use lookup::Boundary;
 pub(crate) use membership::Clients;
 pub use offsets::ResetTo;

@@ -165,6 +165,10 @@ impl Node {
 }
 
 impl Machine for Node {
+    fn prepare<'a>(&'a self, batches: &'a Batches) -> BoxFuture<'a, ()> {
+        Box::pin(self.await_rows(|broker| broker.absent_for(batches.entries().map(|it| it.1))))
+    }
+
     fn follow(&self, batches: &Batches) -> Result<(), StoreError> {
         let Some(end) = batches.end() else { return Ok(()) };
         if let Some((state, reach)) = &mut *self.replication.second.lock() {

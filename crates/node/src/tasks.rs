@@ -40,6 +40,7 @@ pub fn spawn_all(node: &Arc<Node>) {
     node.tasks.spawn(notices::run(node.clone()));
     node.tasks.spawn(idleness::run(node.clone()));
     node.tasks.spawn(upkeep::run(node.clone()));
+    node.tasks.spawn(crate::operations::stow_children(node.clone()));
     node.tasks.spawn(mend::run(node.clone()));
     node.tasks.spawn(scrub::run(node.clone()));
     node.tasks.spawn(crate::metrics::run(node.clone()));

@@ -5,7 +5,7 @@ mod body;
 pub use body::*;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::{Properties, name, property};
+use crate::{Properties, name, property, search};
 
 /// Of a light queue, and of a group that exists without being made.
 pub const PREFIX: &str = "%LMQ%";
@@ -48,7 +48,7 @@ impl<'a> Name<'a> {
     #[inline]
     pub fn parse(queue: &'a str) -> Option<Self> {
         let rest = queue.strip_prefix(PREFIX)?;
-        Some(match rest.strip_prefix('$').and_then(|pair| pair.split_once('$')) {
+        Some(match rest.strip_prefix('$').and_then(|pair| search::split_once(pair, b'$')) {
             Some((parent, child)) if name::check_topic(parent).is_ok() && is_child(child) => {
                 Self::Child { parent, child }
             }
@@ -88,7 +88,7 @@ pub enum NameError {
 #[inline]
 fn is_child(child: &str) -> bool {
     (1..=CHILD_BYTES_MAX).contains(&child.len())
-        && child.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        && child.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
 }
 
 #[inline]
@@ -112,11 +112,28 @@ fn quoted(name: &str) -> String {
 /// properties last, so they are found without reading the others.
 #[inline]
 pub fn dispatched(properties: Properties<'_>) -> impl Iterator<Item = (&str, u64)> {
-    let mut pairs = properties.0.rsplit_terminator('\u{2}');
-    let mut last = |name| pairs.next()?.strip_prefix(name)?.strip_prefix('\u{1}');
+    let mut rest = properties.0.strip_suffix('\u{2}').unwrap_or(properties.0);
+    let mut last = |name| {
+        let start = memchr::memrchr(2, rest.as_bytes()).map_or(0, |end| end + 1);
+        let pair = &rest[start..];
+        rest = &rest[..start.saturating_sub(1)];
+        pair.strip_prefix(name)?.strip_prefix('\u{1}')
+    };
     let (offsets, queues) = (last(property::MULTI_OFFSET), last(property::MULTI_DISPATCH));
-    let pairs = queues.unwrap_or_default().split(',').zip(offsets.unwrap_or_default().split(','));
+    let pairs = listed(queues.unwrap_or_default()).zip(listed(offsets.unwrap_or_default()));
     pairs.filter_map(|(queue, offset)| Some((queue, offset.parse().ok()?)))
+}
+
+/// What lies between commas.
+#[inline]
+pub fn listed(list: &str) -> impl Iterator<Item = &str> {
+    let mut rest = Some(list);
+    std::iter::from_fn(move || {
+        let text = rest.take()?;
+        let Some((item, more)) = search::split_once(text, b',') else { return Some(text) };
+        rest = Some(more);
+        Some(item)
+    })
 }
 
 /// A copy of the properties that [`dispatched`] reads these lists from.

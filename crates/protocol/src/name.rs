@@ -58,11 +58,13 @@ pub fn check_group(group: &str) -> Result<(), NameError> {
 }
 
 pub fn check(kind: &'static str, name: &str, limit: usize) -> Result<(), NameError> {
+    let is_legal =
+        |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'%' | b'|');
     if name.is_empty() {
         Err(NameError::Empty(kind))
     } else if name.len() > limit {
         Err(NameError::TooLong { kind, length: name.len(), limit })
-    } else if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-%|".contains(&byte)) {
+    } else if !name.bytes().all(is_legal) {
         Err(NameError::IllegalCharacter { kind, name: name.to_owned() })
     } else {
         Ok(())

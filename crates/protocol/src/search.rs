@@ -14,6 +14,12 @@ pub fn byte(bytes: &[u8], wanted: u8) -> Option<usize> {
     find(bytes, |word| equal(word, wanted))
 }
 
+/// The separator must be ASCII.
+#[inline(always)]
+pub fn split_once(text: &str, separator: u8) -> Option<(&str, &str)> {
+    byte(text.as_bytes(), separator).map(|at| (&text[..at], &text[at + 1..]))
+}
+
 /// A `match` on strings calls `memcmp` for each arm of the right length. This seldom needs to.
 #[inline(always)]
 pub fn is_name(name: &[u8], wanted: &str) -> bool {

@@ -61,6 +61,7 @@ impl Applier {
                     Err(error) => shared.wait_for_mending(error).await?,
                 }
             };
+            shared.machine.prepare(&batches).await;
             shared.machine.follow(&batches)?;
             self.end_index += batches.0.len() as u64;
             shared.recent.lock().forget(self.end_index, 0);

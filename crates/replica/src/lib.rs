@@ -85,6 +85,9 @@ pub struct Config {
 
 /// The state that the log builds, and the leader's work. Calls never overlap.
 pub trait Machine: Observer {
+    /// Resolves once following these will not wait for the disk.
+    fn prepare<'a>(&'a self, batches: &'a Batches) -> BoxFuture<'a, ()>;
+
     /// Applies committed batches, outside a tenure.
     fn follow(&self, batches: &Batches) -> Result<(), StoreError>;
 

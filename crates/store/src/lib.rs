@@ -15,6 +15,7 @@
 //! This crate is internal to Apogee, and its API may change in any release.
 
 mod append;
+mod attic;
 mod checkpoint;
 mod compaction;
 pub mod disk;
@@ -37,6 +38,7 @@ pub mod tier;
 pub mod tools;
 mod upkeep;
 
+pub use attic::{Attic, Stowed};
 pub use checkpoint::Checkpoint;
 pub use error::{ReadError, StoreError};
 pub use format::{

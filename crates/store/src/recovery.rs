@@ -116,6 +116,7 @@ impl Store {
             survey_from: 0.into(),
             unsurveyed: Default::default(),
             hints: (0..HINT_COUNT).map(|_| 0.into()).collect(),
+            attic: Default::default(),
             tier: Default::default(),
             disk,
         })

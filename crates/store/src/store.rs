@@ -72,6 +72,7 @@ pub struct Store {
     pub(crate) unsurveyed: parking_lot::Mutex<std::ops::Range<Position>>,
     /// For a stretch of a queue, picked by hash: the start of the index part that last served it.
     pub(crate) hints: Box<[AtomicU64]>,
+    pub(crate) attic: Mutex<std::sync::Weak<crate::Attic>>,
     pub(crate) tier: std::sync::OnceLock<Arc<dyn crate::tier::Tier>>,
 }
 

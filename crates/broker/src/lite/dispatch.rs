@@ -38,9 +38,17 @@ pub(crate) fn check_wishes(child: Option<&str>, queues: Option<&str>) -> Result<
 
 /// A child comes before any list, which a consumer that forwards the message may have left on it.
 fn wished<'a>(topic: &'a str, properties: Properties<'a>) -> impl Iterator<Item = Name<'a>> {
-    let child = properties.get(property::LITE_TOPIC);
+    wished_with(topic, properties.get(property::LITE_TOPIC), properties)
+}
+
+#[inline]
+fn wished_with<'a>(
+    topic: &'a str,
+    child: Option<&'a str>,
+    properties: Properties<'a>,
+) -> impl Iterator<Item = Name<'a>> {
     let listed = child.is_none().then(|| properties.get(property::MULTI_DISPATCH)).flatten();
-    let listed = listed.into_iter().flat_map(|queues| queues.split(',')).filter_map(Name::parse);
+    let listed = listed.into_iter().flat_map(lite::listed).filter_map(Name::parse);
     child.map(|child| Name::Child { parent: topic, child }).into_iter().chain(listed)
 }
 
@@ -52,10 +60,15 @@ pub(crate) fn never_dispatches(topic: &str) -> bool {
 }
 
 impl Draft<'_> {
+    #[inline]
+    pub(super) fn wishes<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = Name<'a>> {
+        wished_with(topic, self.child, self.properties())
+    }
+
     /// The light queues without a parent that it is to go to.
     pub fn plain_queues<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = String> {
-        let names =
-            (self.is_light && !never_dispatches(topic)).then(|| wished(topic, self.properties()));
+        let names = (self.is_light && self.child.is_none() && !never_dispatches(topic))
+            .then(|| self.wishes(topic));
         names
             .into_iter()
             .flatten()
@@ -72,8 +85,8 @@ impl Broker {
         self.require_level_2("a send to a light queue")?;
         let is_full = self.state.lite.children >= CHILDREN_MAX;
         let drafts =
-            drafts.iter().filter(|draft| draft.is_light && (is_full || !draft.names_child));
-        for name in drafts.flat_map(|draft| wished(topic, draft.properties())) {
+            drafts.iter().filter(|draft| draft.is_light && (is_full || draft.child.is_none()));
+        for name in drafts.flat_map(|draft| draft.wishes(topic)) {
             if matches!(name, Name::Child { parent, .. } if parent != topic) {
                 let cause = format!("{name} is a child of another topic than {topic}");
                 return Err(Refusal::IllegalMessage(cause));
@@ -110,7 +123,7 @@ impl Broker {
         }
         let properties = lite::with_dispatch(message.properties, &queues, &offsets);
         let stored = self.log_message(&Message { properties: Properties(&properties), ..message });
-        for name in queues.split(',').filter_map(Name::parse) {
+        for name in lite::listed(&queues).filter_map(Name::parse) {
             let (family, own) = locate(id, name);
             self.announce(Event::Released(signal(family, own)));
             if let Name::Child { parent, child } = name {
@@ -121,7 +134,7 @@ impl Broker {
     }
 }
 
-fn locate(topic: TopicId, name: Name<'_>) -> (TopicId, &str) {
+pub(super) fn locate(topic: TopicId, name: Name<'_>) -> (TopicId, &str) {
     match name {
         Name::Child { child, .. } => (topic, child),
         Name::Plain(name) => (PLAIN, name),

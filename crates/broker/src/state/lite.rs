@@ -6,6 +6,7 @@ mod flight;
 mod merge;
 mod merging;
 mod packed;
+mod page;
 mod shelves;
 
 use apogee_protocol::lite::{Name, attribute};
@@ -16,6 +17,7 @@ pub use flight::ChildLease;
 pub use merge::{Graft, Lineage, Merges};
 pub(crate) use merging::{Namesake, Share};
 use minicbor::{Decode, Encode};
+pub(crate) use page::Page as Rows;
 
 use super::{GroupSettings, State};
 use crate::pages::{Page, SortedMap, SortedSet};
@@ -39,6 +41,8 @@ pub(crate) struct Derived {
     pub leases: u64,
     /// Counts the changes to families, each of which a start would have to replay.
     pub changes: u64,
+    /// Whether any rows have left the heap.
+    pub has_stowed: bool,
     /// The families of deleted topics, which another thread frees.
     pub discarded: SortedMap<TopicId, Page<Family>>,
 }

@@ -5,6 +5,7 @@ mod order;
 mod pop;
 mod pull;
 mod reading;
+mod stowing;
 
 use std::sync::{Arc, Weak};
 
@@ -14,8 +15,11 @@ use apogee_protocol::lite::{self, Action, Name, Start, Subscription};
 pub(crate) use expiry::expire_children;
 pub use pop::ChildrenPopped;
 pub(crate) use reading::Reader as ChildReader;
+pub(crate) use stowing::stow_children;
 
 use crate::{Caller, Error, Node};
+
+const CHILDREN_PER_FETCH: usize = 256;
 
 /// Whom to tell of a listener's losses, by its number.
 #[derive(Default)]
@@ -35,6 +39,10 @@ impl Node {
         request: &Subscription,
         can_resubscribe: bool,
     ) -> Result<(), Error> {
+        for some in request.children.chunks(CHILDREN_PER_FETCH) {
+            let names = some.iter().map(|child| Name::Child { parent: &request.topic, child });
+            self.await_rows(|broker| broker.absent(names)).await;
+        }
         let mut timed = Vec::new();
         if let (Action::Add, Some(Start::Timestamp(time))) = (request.action, request.start) {
             for child in &request.children {
@@ -87,6 +95,7 @@ impl Node {
 
     /// A light queue whose messages can all be read.
     async fn committed_child(&self, queue: &str) -> Result<(Address, Child, Merges), Error> {
+        self.await_row(queue).await;
         let found = self.with_core(|core, _| {
             let address = core.broker.address(queue)?;
             let (child, merges) = (core.broker.child(&address), core.broker.merges(&address));

@@ -21,7 +21,7 @@ pub struct Admitted {
 
 pub enum Hindrance {
     Refused(Refusal),
-    /// A rate or a shift holds it, it may repeat an old send, or it is behind such a one. It goes on in
+    /// A rate or a shift holds it, it needs the disk, or it is behind such a one. It goes on in
     /// [`Node::send_in_turn`].
     Waiting(Turn),
     /// Its turn would come too late. The sender is told only when its patience is over, since it
@@ -71,22 +71,23 @@ impl Node {
         let (allowed, mut stop) =
             forbidden.map_or((sends.len(), None), |(at, it)| (at, Some(Err(it))));
         let (is_behind, mut count) = (caller.line.is_occupied(), 0);
-        let mut attempt = |broker: &mut Broker, send, now| {
+        let mut attempt = |broker: &mut Broker, send, is_absent: bool, now| {
             check_open(broker, send)?;
             if is_behind && caller.line.delay() > patience {
                 return Err(Refusal::Rate("a rate holds this connection's earlier sends".into()));
             }
             let paced = broker.pace(send, patience.as_millis() as Millis, now)?;
             let whole = paced.max(broker.clock_wait(send.topic));
-            if whole > 0 || is_behind {
+            if whole > 0 || is_behind || is_absent {
                 return Ok(Some(Wait { whole: wait_of(whole), paced: wait_of(paced) }));
             }
             Ok(broker.send(send, None, now, &mut report)?.map(|_inquiry| Wait::default()))
         };
         let stored = self.decide(|broker, now: Now| {
             broker.act_for(caller.actor.clone(), now);
+            let present = broker.summon_rows(&sends[..allowed]);
             for send in &sends[..allowed] {
-                match attempt(broker, send, now).transpose() {
+                match attempt(broker, send, count == present, now).transpose() {
                     None => count += 1,
                     stopped => {
                         stop = stopped;
@@ -135,6 +136,7 @@ impl Node {
         mut report: impl FnMut(Stored),
     ) -> Result<(), Error> {
         let (turn, mut findings) = (turn.come().await, None);
+        self.await_rows(|broker| broker.absent_for_send(send)).await;
         let stored = loop {
             let mut inquiry = None;
             let stored = self.decide(|broker, now| {

@@ -4,6 +4,7 @@ mod aging;
 mod by_name;
 mod sessions;
 mod simulation;
+mod stowing;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -163,7 +163,7 @@ impl<'a> Row<'a> {
 impl Family {
     #[inline]
     pub fn child(&self, name: &str) -> Option<Child> {
-        self.table.get(name.as_bytes()).and_then(Child::decode)
+        self.table.get(name.as_bytes(), Child::decode)
     }
 
     pub fn owner<'a>(&self, group: &'a str) -> Option<Owner<'a>> {
@@ -185,7 +185,16 @@ impl Family {
 
     /// The first offset that the group has not been handed.
     pub fn next(&self, child: &str, group: &str) -> Option<u64> {
-        minicbor::decode(self.table.get(&self.owner(group)?.key(child))?).ok()
+        self.table.get(&self.owner(group)?.key(child), |value| minicbor::decode(value).ok())
+    }
+
+    /// Where the child ended here before a retirement moved the group's place past that. A client that
+    /// was pulling still has this offset. It counts until the group next moves.
+    pub fn former(&self, child: &str, group: &str) -> Option<u64> {
+        self.table.get(&self.owner(group)?.key(child), |value| {
+            let mut numbers = minicbor::Decoder::new(value);
+            numbers.u64().and_then(|_next| numbers.u64()).ok()
+        })
     }
 
     /// The first offset that the group has not finished.

@@ -2,15 +2,17 @@
 //! holds only what its key adds to the one before. A checkpoint takes the pages as they are.
 
 use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
 
-use apogee_store::prefetch;
+use apogee_store::{Attic, prefetch};
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use smallvec::SmallVec;
 
-use super::shelves::{Separator, Shelves};
+use super::page::Page;
+use super::shelves::{Search, Separator, Shelves};
 
 /// A page is split when it has more.
-const PAGE_BYTES: usize = 768;
+const PAGE_BYTES: usize = Attic::PIECE_BYTES_MAX;
 /// A page grows in steps of this many bytes, and not by doubling.
 const GROWTH_BYTES: usize = 96;
 const HEADER_BYTES: usize = 4;
@@ -121,18 +123,40 @@ impl Packed {
     }
 
     #[inline]
-    pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
-        let spot = find(self.pages.page(self.pages.find(key)?), key);
-        spot.next.filter(|_| spot.is_found).map(|(entry, _)| entry.value)
+    pub fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+        let page = self.pages.page(self.pages.find(key)?).rows();
+        let spot = find(&page, key);
+        read(spot.next.filter(|_| spot.is_found)?.0.value)
+    }
+
+    #[inline]
+    pub fn search<'a>(&'a self, key: &'a [u8]) -> Option<Search<'a>> {
+        self.pages.search(key)
+    }
+
+    /// From the one where the key is or belongs, each with a key that leads to it.
+    #[inline]
+    pub fn pages_from(
+        &self,
+        key: &[u8],
+    ) -> impl Iterator<Item = &(Separator, Arc<Page>)> + use<'_> {
+        self.pages.from(key)
+    }
+
+    /// `new` must have the rows of `old`. It does nothing if that page has changed or gone.
+    pub fn replace(&mut self, key: &[u8], old: &Arc<Page>, new: &Arc<Page>) {
+        let place = self.pages.find(key).filter(|at| Arc::ptr_eq(self.pages.page(*at), old));
+        place.into_iter().for_each(|place| *self.pages.page_mut(place) = new.clone());
     }
 
     /// Sets the key to what `change` makes of its value.
     #[inline]
     pub fn update<V: AsRef<[u8]>>(&mut self, key: &[u8], change: impl FnOnce(Option<&[u8]>) -> V) {
-        let Some(page) = self.pages.find(key).map(|place| self.pages.page_mut(place)) else {
-            self.pages.insert(Separator::new(), Vec::new());
+        let Some(place) = self.pages.find(key) else {
+            self.pages.insert(&[], Page::new(Vec::new(), true));
             return self.update(key, change);
         };
+        let page = Arc::make_mut(self.pages.page_mut(place)).rows_mut();
         let (Spot { shared, next, is_found }, mut patch) = (find(page, key), Patch::new());
         let value = change(next.as_ref().filter(|_| is_found).map(|(entry, _)| entry.value));
         push(&mut patch, shared, [&key[shared..], &[]], value.as_ref());
@@ -146,14 +170,14 @@ impl Packed {
             (page.len() > PAGE_BYTES).then(|| split(page)).flatten()
         {
             self.bytes += growth;
-            self.pages.insert(separator, upper);
+            self.pages.insert(&separator, Page::new(upper, true));
         }
     }
 
     /// Returns whether it was there.
     pub fn remove(&mut self, key: &[u8]) -> bool {
         let Some(place) = self.pages.find(key) else { return false };
-        let page = self.pages.page(place);
+        let page = Arc::make_mut(self.pages.page_mut(place)).rows_mut();
         let Spot { next: Some((gone, _)), is_found: true, .. } = find(page, key) else {
             return false;
         };
@@ -164,7 +188,6 @@ impl Packed {
             replaced.end = next.span.end;
         }
         self.bytes = self.bytes + patch.len() - replaced.len();
-        let page = self.pages.page_mut(place);
         splice(page, replaced, &patch);
         if page.is_empty() {
             self.pages.remove(place);
@@ -180,10 +203,9 @@ impl Packed {
         first: &[u8],
         mut visit: impl FnMut(&[u8], &[u8]) -> ControlFlow<T>,
     ) -> Option<T> {
-        let mut pages = self.pages.from(self.pages.find(first).unwrap_or_default());
         let mut has_begun = false;
-        let outcome = pages.try_for_each(|(_, page)| {
-            walk(page, |key, entry| {
+        let outcome = self.pages.from(first).try_for_each(|(_, page)| {
+            walk(&page.rows(), |key, entry| {
                 has_begun = has_begun || key >= first;
                 if has_begun { visit(key, entry.value) } else { ControlFlow::Continue(()) }
             })
@@ -193,7 +215,7 @@ impl Packed {
 }
 
 /// Takes off the upper half. Returns its separator, its bytes, and how many of those are new.
-fn split(page: &mut Vec<u8>) -> Option<(Separator, Vec<u8>, usize)> {
+fn split(page: &mut Vec<u8>) -> Option<(Vec<u8>, Vec<u8>, usize)> {
     let found = walk(page, |key, entry| {
         if entry.span.start < page.len() / 2 {
             return ControlFlow::Continue(());
@@ -201,7 +223,7 @@ fn split(page: &mut Vec<u8>) -> Option<(Separator, Vec<u8>, usize)> {
         let mut first = Patch::new();
         push(&mut first, 0, [key, &[]], entry.value);
         let upper = [&first, &page[entry.span.end..]].concat();
-        ControlFlow::Break((Separator::from_slice(&key[..=entry.shared]), upper, entry.span.start))
+        ControlFlow::Break((key[..=entry.shared].to_vec(), upper, entry.span.start))
     });
     let (separator, upper, start) = found.break_value()?;
     let growth = start + upper.len() - page.len();
@@ -218,8 +240,8 @@ impl<C> Encode<C> for Packed {
     ) -> Result<(), encode::Error<W::Error>> {
         encoder.map(self.pages.len() as u64)?;
         self.pages
-            .from((0, 0))
-            .try_for_each(|(separator, page)| encoder.bytes(separator)?.bytes(page)?.ok())
+            .from(&[])
+            .try_for_each(|(first, page)| encoder.bytes(&first.to_vec())?.bytes(&page.rows())?.ok())
     }
 }
 
@@ -229,7 +251,7 @@ impl<C> Decode<'_, C> for Packed {
         for _ in 0..decoder.map()?.unwrap_or(0) {
             let (separator, page) = (decoder.bytes()?, decoder.bytes()?);
             packed.bytes += page.len();
-            packed.pages.insert(Separator::from_slice(separator), page.to_vec());
+            packed.pages.insert(separator, Page::new(page.to_vec(), false));
         }
         Ok(packed)
     }
@@ -240,6 +262,10 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
+
+    fn get(packed: &Packed, key: &[u8]) -> Option<Vec<u8>> {
+        packed.get(key, |value| Some(value.into()))
+    }
 
     fn listed(packed: &Packed, first: &[u8]) -> Vec<(Vec<u8>, Vec<u8>)> {
         let mut all = Vec::new();
@@ -260,7 +286,7 @@ mod tests {
             assert!(listed(&packed, b"1").iter().map(|it| &it.0).is_sorted());
             assert_eq!(listed(&packed, b"1").len(), 10_000);
             for number in 0..20_000 - round {
-                assert_eq!(packed.get(&key(number)), Some(&[number as u8; 40][..]));
+                assert_eq!(get(&packed, &key(number)), Some(vec![number as u8; 40]));
                 assert!(packed.remove(&key(number)));
             }
             assert_eq!(listed(&packed, &[]).len(), round as usize);
@@ -277,7 +303,7 @@ mod tests {
                 for _ in 0..500 {
                     let length = if random.u8(..50) == 0 { 1500 } else { random.usize(1..7) };
                     let key: Vec<_> = (0..length).map(|_| random.u8(..3)).collect();
-                    assert_eq!(packed.get(&key), model.get(&key).map(Vec::as_slice));
+                    assert_eq!(get(&packed, &key).as_ref(), model.get(&key));
                     if random.u8(..4) < [1, 3][round % 2] {
                         assert_eq!(packed.remove(&key), model.remove(&key).is_some());
                     } else {

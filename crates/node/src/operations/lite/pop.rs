@@ -155,6 +155,7 @@ impl Node {
     ) -> Result<Vec<ChildOffer>, Error> {
         let last_look = deadline.max(Instant::now() + EFFORT_MIN);
         loop {
+            self.await_rows(|broker| broker.absent_for_pop(request)).await;
             let (offers, has_more, wait) = self.with_core(|core, now| {
                 let plan = core.broker.plan_child_pop(request, now)?;
                 let has_more = plan.next_change.is_some_and(|time| time <= now.time);

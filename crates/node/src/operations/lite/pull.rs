@@ -27,6 +27,7 @@ impl Node {
             (pull.commit, Allowance::default(), ReadTurn::default());
         let presence = &caller.habits.presence;
         loop {
+            self.await_row(pull.topic).await;
             let (standing, filter, rate, wait) = self.with_core(|core, _| {
                 commit
                     .take()

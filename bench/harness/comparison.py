@@ -81,7 +81,11 @@ class Comparison:
     def _warm(self, broker: Broker, load: Load, share: float) -> None:
         seconds = self.effort.apache_warm_seconds * share if broker.name == APACHE else 1
         say(f"{broker.name}: warming up for {seconds:.0f} s with {load.title}")
+        end = time.monotonic() + seconds
         self.generator.apply(broker, load, seconds, round(4 * self.sends_max * share))
+        # A pop ends with its backlog.
+        while load.backlog and (left := end - time.monotonic()) > 1:
+            self.generator.apply(broker, load, left, 0)
 
     def _rehearse(self, brokers: list[Broker], load: Load, backlog: str | None) -> None:
         """A new kind of load takes paths that the JIT has yet to compile. A backlog is stored only
@@ -91,7 +95,7 @@ class Comparison:
                 if backlog:
                     self.generator.fill_backlog(broker, backlog, self.effort.backlog)
                     broker.settle()
-                self._warm(broker, load, share=0.2 if load.backlog or load.is_paced else 0.05)
+                self._warm(broker, load, share=0.6 if load.backlog else 0.1)
 
     def _measure(self, brokers: list[Broker], name: str) -> None:
         load, effort = LOADS[name], self.effort

@@ -170,13 +170,14 @@ impl Broker {
     /// An offset past the end counts as the end, so that it skips nothing that is yet to come.
     pub fn commit_child(&mut self, group: &str, queue: &str, offset: u64) -> Result<(), Refusal> {
         let Standing { address, child, offset: old } = self.standing(group, queue)?;
-        let offset = self.renumbered(&address, group, offset).min(child.end);
+        let ends_former = self.former_end(&address, group).is_some_and(|former| former != offset);
+        let offset = self.meant_by_puller(&address, group, offset).min(child.end);
         let next = Some(offset);
         // Nothing would ever expire a place in a child that is gone.
-        if next != old && (child.end > 0 || !address.is_child()) {
+        if (next != old || ends_former) && (child.end > 0 || !address.is_child()) {
             self.check_unsealed(address.family)?;
             self.check_room_for_place(old)?;
-            let keeps_ahead = (next > old && self.is_merged(&address)).then_some(true);
+            let keeps_ahead = (next >= old && self.is_merged(&address)).then_some(true);
             self.log_step(
                 &address,
                 Step { next, is_seek: true, keeps_ahead, ..address.step(group) },

@@ -322,7 +322,9 @@ impl State {
                 self.cluster_mut().receipts.insert(from, number);
             }
             Change::ChildStep(step) => self.apply_step(*step),
-            Change::ChildrenCut { family, cuts, time } => self.apply_cuts(family, cuts, time),
+            Change::ChildrenCut { family, cuts, time, spared } => {
+                self.apply_cuts(family, cuts, &spared, time)
+            }
             Change::ChildInherited { family, child, row } => self.adopt(family, child, row),
             Change::ChildGrafted { family, child, grafts } => {
                 self.apply_grafts(family, child, grafts)

@@ -28,25 +28,40 @@ impl Legacy {
     }
 }
 
+/// The properties of a message that is to be in just these of its children, unless that leaves none.
+fn dispatch_among(properties: &str, is_wanted: impl Fn(&str) -> bool) -> Option<Cow<'_, str>> {
+    let stays = |(queue, _): &(&str, u64)| matches!(Name::parse(queue), Some(Name::Child { child, .. }) if is_wanted(child));
+    let (kept, dropped): (Vec<_>, Vec<_>) =
+        lite::dispatched(Properties(properties)).partition(stays);
+    if kept.is_empty() || dropped.is_empty() {
+        return (!kept.is_empty()).then_some(properties.into());
+    }
+    let queues = Vec::from_iter(kept.iter().map(|(queue, _)| *queue)).join(",");
+    let offsets = Vec::from_iter(kept.iter().map(|(_, offset)| offset.to_string())).join(",");
+    Some(lite::with_dispatch(Properties(properties), &queues, &offsets).into())
+}
+
 impl Broker {
+    /// The properties of a message for an heir, if a child still has it. A child that has begun anew
+    /// uses its offsets again, and the heir could not tell its lives apart.
+    pub(crate) fn bequeathed_dispatch<'a>(
+        &self,
+        (id, position): (TopicId, Position),
+        properties: &'a str,
+    ) -> Option<Cow<'a, str>> {
+        let family = self.state.family(id)?;
+        dispatch_among(properties, |name| {
+            family.child(name).is_some_and(|child| (child.first..=child.last).contains(&position))
+        })
+    }
+
     /// The properties of an inherited message, if it is in a child that has no namesake here.
     pub(crate) fn inherited_dispatch<'a>(
         &self,
         id: TopicId,
         properties: &'a str,
     ) -> Option<Cow<'a, str>> {
-        let is_free = |(queue, _): &(&str, u64)| match Name::parse(queue) {
-            Some(Name::Child { child, .. }) => !self.has_child(id, child),
-            _ => false,
-        };
-        let (free, taken): (Vec<_>, Vec<_>) =
-            lite::dispatched(Properties(properties)).partition(is_free);
-        if free.is_empty() || taken.is_empty() {
-            return (!free.is_empty()).then_some(properties.into());
-        }
-        let queues = Vec::from_iter(free.iter().map(|(queue, _)| *queue)).join(",");
-        let offsets = Vec::from_iter(free.iter().map(|(_, offset)| offset.to_string())).join(",");
-        Some(lite::with_dispatch(Properties(properties), &queues, &offsets).into())
+        dispatch_among(properties, |child| !self.has_child(id, child))
     }
 
     /// While that is so no child may go, since copies of its namesake's messages are in no index.
@@ -73,7 +88,8 @@ impl Broker {
         let row = Inherited { min, end, span, time };
         self.log(Change::ChildInherited { family, child: name, row });
         for (group, Share { next, leases, .. }) in shares {
-            self.log(Change::ChildStep(Step { next, leases, ..address.step(&group) }.into()));
+            let step = Step { next, leases, former: Some(0), ..address.step(&group) };
+            self.log(Change::ChildStep(step.into()));
         }
         self.offer_anew(&address);
         Ok(())

@@ -1,6 +1,7 @@
 //! A child goes when its messages have all expired, or when it has been idle for as long as its topic
 //! says. Plain light queues stay until they are deleted, since their readers keep offsets.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use apogee_protocol::lite::Name;
@@ -49,14 +50,21 @@ impl View {
         ranges.collect()
     }
 
+    pub fn wildcard_groups(&self) -> BTreeSet<String> {
+        let families = self.state.all_families().filter_map(|(id, _)| self.state.topics.get(&id));
+        families.flat_map(|topic| self.state.wildcards_of(&topic.name)).cloned().collect()
+    }
+
     /// About `limit` children, and the name at which to go on. Old messages that all readers have had
-    /// are left for whoever comes to read them, which spares a lookup for each.
+    /// are left for whoever comes to read them, which spares a lookup for each. That cannot be if a
+    /// wildcard group counts them, or if grafts list them on the heap.
     pub fn stale_children(&self, survey: &Survey, limit: usize) -> (Vec<Stale>, Option<String>) {
         let (topic, mut found) = (self.state.topics.get(&survey.topic), Vec::<Stale>::new());
         let Some((topic, family)) = topic.zip(self.state.family(survey.topic)) else {
             return (found, None);
         };
         let idle_since = topic.settings.child_life().map(|life| survey.now - life - 1000);
+        let is_counted = self.state.wildcards_of(&topic.name).next().is_some();
         let resume = family.visit_from(&survey.from, |row| {
             let Row::Child(name, child) = row else { return ControlFlow::Continue(()) };
             if found.len() >= limit {
@@ -77,7 +85,7 @@ impl View {
                     (is_read, is_behind) = (true, is_behind || next < child.end);
                     ControlFlow::Continue(())
                 });
-                is_behind || !is_read
+                is_behind || !is_read || is_counted || family.merges.contains_key(name)
             };
             if is_over || child.first < survey.floor && child.min < child.end && is_awaited() {
                 let address =
@@ -122,8 +130,22 @@ impl Broker {
             cuts.extend(is_due.then(|| (name.into(), kept)));
         }
         if !cuts.is_empty() {
-            self.log(Change::ChildrenCut { family, cuts, time: now.time });
+            let spared = self.newcomers(family);
+            self.log(Change::ChildrenCut { family, cuts, time: now.time, spared });
         }
+    }
+
+    /// All children have been surveyed since these were the wildcard groups.
+    pub fn note_survey(&mut self, wildcard_groups: BTreeSet<String>) {
+        self.listeners.surveyed_for = Some(wildcard_groups);
+    }
+
+    /// The wildcard groups that may still find messages which expired before they were made.
+    fn newcomers(&self, family: TopicId) -> Vec<String> {
+        let parent = self.state.topics.get(&family).map_or("", |topic| &topic.name);
+        let known = self.listeners.surveyed_for.as_ref();
+        let is_new = |group: &&String| known.is_some_and(|known| !known.contains(*group));
+        self.state.wildcards_of(parent).filter(is_new).cloned().collect()
     }
 
     /// Its messages stay in their topics.
@@ -139,7 +161,7 @@ impl Broker {
             }
             let (family, cuts) = (address.family, vec![(address.name().into(), None)]);
             let time = self.acting.as_ref().map_or(child.time, |(_, time)| *time);
-            self.log(Change::ChildrenCut { family, cuts, time });
+            self.log(Change::ChildrenCut { family, cuts, time, spared: Vec::new() });
             let record = apogee_protocol::audit::Record::new("topic.delete", "Topic", queue);
             self.audit(record.change("messages", Some((child.end - child.min).to_string()), None));
         }

@@ -28,6 +28,8 @@ pub(crate) struct Listeners {
     /// When each listener was last heard from, by the uptime.
     by_age: BTreeSet<(Millis, u32)>,
     pub(super) subscriptions: usize,
+    /// The wildcard groups when the last whole survey for expiry began.
+    pub(super) surveyed_for: Option<BTreeSet<String>>,
 }
 
 #[derive(Default)]

@@ -127,7 +127,9 @@ impl View {
             return Some(format!("redriven dead letters wait in children of topic {}", topic.name));
         }
         let may_merge = topic.shifts.is_some() || !family.merges.is_empty();
-        (may_merge && family.tally.messages > SPLIT_MESSAGES_MAX).then(|| {
+        // Children count messages that have expired until somebody looks for them.
+        let kept: u64 = topic.queues.iter().map(|queue| queue.end - queue.min).sum();
+        (may_merge && family.tally.messages.min(kept) > SPLIT_MESSAGES_MAX).then(|| {
             format!(
                 "children of topic {} may be on two brokers, and have over {SPLIT_MESSAGES_MAX} \
                  messages here; wait until fewer are kept, or shorten its retention",

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use apogee_store::{QueueKey, TopicId};
 
-use super::{Address, Lineage};
+use super::Address;
 use crate::pages::SortedMap;
 use crate::retirement::Holding;
 use crate::{Broker, View};
@@ -30,23 +30,41 @@ impl Broker {
     /// The offsets that a pull from this one may get. They lack what the group had finished of a child
     /// before it was merged.
     pub fn pullable(&self, address: &Address, group: &str, offset: u64) -> Range<u64> {
-        let offset = self.renumbered(address, group, offset);
+        let offset = self.meant_by_puller(address, group, offset);
         let family = self.family_of(address);
         family.map_or(offset..u64::MAX, |family| family.unread_from(address.name(), group, offset))
     }
 
-    /// A client that was reading a child when it was merged goes on at the first message that it lacks.
+    /// A client that was at the end of a child goes on behind what its group has had on the other broker.
+    pub(super) fn meant_by_puller(&self, address: &Address, group: &str, offset: u64) -> u64 {
+        match self.former_end(address, group) == Some(offset) {
+            true => self.child_offset(address, group).unwrap_or(offset),
+            false => self.renumbered(address, group, offset),
+        }
+    }
+
+    pub(super) fn former_end(&self, address: &Address, group: &str) -> Option<u64> {
+        self.family_of(address)?.former(address.name(), group)
+    }
+
+    /// What an offset from before a merge means now. If the group has finished its message, it goes
+    /// back there. Otherwise it goes on at the first message that the client lacks.
     pub(super) fn renumbered(&self, address: &Address, group: &str, offset: u64) -> u64 {
         let (name, Some(family)) = (address.name(), self.family_of(address)) else { return offset };
-        let merge = family.merges.get(name).and_then(|merges| merges.0.last());
-        let Some(merge) = merge.filter(|merge| merge.has_replaced(offset)) else { return offset };
-        let place = family.unfinished(name, group).unwrap_or(0).max(self.child(address).min);
-        let flight = family.flight(name, group);
-        let lacking = merge.lineages(place).find(|(at, lineage)| {
-            !matches!(lineage, Lineage::Own(former) if *former < offset)
-                && flight.is_none_or(|flight| !flight.ahead.contains(*at))
-        });
-        lacking.map_or(merge.end().max(place), |(at, _)| at)
+        let Some(merges) = family.merges.get(name) else { return offset };
+        let Some(merge) = merges.0.last().filter(|it| it.has_replaced(offset)) else {
+            return offset;
+        };
+        let min = self.child(address).min;
+        let place = family.unfinished(name, group).unwrap_or(0).max(min);
+        let unread_from = |offset| family.unread_from(name, group, offset).start;
+        let named = merges.of_lease(offset).max(min);
+        if named < place || unread_from(named) > named {
+            return if offset <= merges.0[0].own_min { min } else { named.min(place) };
+        }
+        let own = unread_from(merge.of_own(offset).max(place));
+        let mut grafted = merge.grafted_from(place).take_while(|at| *at < own);
+        grafted.find(|at| unread_from(*at) == *at).unwrap_or(own)
     }
 
     /// The client has all that lies before the end of these. That counts while its connection lasts.

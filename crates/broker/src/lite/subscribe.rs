@@ -194,17 +194,25 @@ impl Broker {
     /// What is in flight is forgotten.
     fn seek_child(&mut self, address: &Address, group: &str, start: Start) {
         let (child, old) = (self.child(address), self.child_offset(address, group));
+        let mut keeps_ahead = None;
         let offset = match start {
-            Start::FIRST => 0,
+            Start::FIRST | Start::Offset(0) => 0,
             Start::END => child.end,
-            Start::Offset(offset) => offset.min(child.end),
+            Start::Offset(named) => {
+                let offset = self.renumbered(address, group, named);
+                keeps_ahead = (offset != named && Some(offset) >= old).then_some(true);
+                offset.min(child.end)
+            }
             Start::TailN(count) => old.unwrap_or(child.end).saturating_sub(count),
             Start::Policy(_) | Start::Timestamp(_) => return,
         };
         // With no place it reads all that is kept, and misses nothing that has expired before.
         let next = Some(offset.max(child.min)).filter(|offset| *offset > child.min);
         if next.is_some() || old.is_some() {
-            self.log_step(address, Step { next, is_seek: true, ..address.step(group) });
+            self.log_step(
+                address,
+                Step { next, is_seek: true, keeps_ahead, ..address.step(group) },
+            );
         }
     }
 }

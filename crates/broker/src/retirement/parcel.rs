@@ -1,10 +1,10 @@
 use std::net::SocketAddr;
 
 use apogee_protocol::Properties;
-use apogee_store::{Message, Millis, Origin, Placement, QueueKey};
+use apogee_store::{Message, Millis, Origin, Placement, Position, QueueKey};
 use minicbor::{Decode, Encode};
 
-use crate::{Broker, Event};
+use crate::{Broker, Event, View};
 
 /// A message between two brokers.
 #[derive(Clone, Encode, Decode)]
@@ -37,6 +37,20 @@ impl Parcel {
             properties: message.properties.0.into(),
             body: message.body.into(),
         }
+    }
+}
+
+impl View {
+    /// Of a queued message.
+    pub fn parcel(&self, position: Position, message: &Message) -> Parcel {
+        let mut parcel = Parcel::of(message);
+        if message.light_queues().is_some() {
+            match self.bequeathed_dispatch((message.queue.topic, position), message.properties.0) {
+                Some(properties) => parcel.properties = properties.into(),
+                None => parcel.system_flag &= !Message::LIGHT,
+            }
+        }
+        parcel
     }
 }
 

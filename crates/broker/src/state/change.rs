@@ -75,9 +75,8 @@ pub(crate) enum Change {
     #[n(29)] Shipping { #[n(0)] shipment: Option<Shipment> },
     #[n(30)] Received { #[n(0)] from: String, #[n(1)] number: u64 },
     #[n(60)] ChildStep(#[n(0)] Box<Step>),
-    #[n(61)] ChildrenCut { #[n(0)] family: TopicId, #[n(1)] cuts: Vec<Cut>, #[n(2)] time: Millis },
-    /// A retiring broker's children are here up to the cursor. The row is of the one that it names, and
-    /// so is the time of the last message that was merged.
+    #[n(61)] ChildrenCut { #[n(0)] family: TopicId, #[n(1)] cuts: Vec<Cut>, #[n(2)] time: Millis, #[cbor(n(3), default)] spared: Vec<String> },
+    /// A retiring broker's children are here up to this one.
     #[n(62)] ChildInherited { #[n(0)] family: TopicId, #[n(1)] child: String, #[n(2)] row: Inherited },
     #[n(63)] ChildGrafted { #[n(0)] family: TopicId, #[n(1)] child: String, #[n(2)] grafts: Vec<Graft> },
     #[n(64)] ChildMerged { #[n(0)] family: TopicId, #[n(1)] child: String, #[n(2)] namesake: Box<Namesake>, #[n(3)] time: Millis },

@@ -66,6 +66,8 @@ pub(crate) struct Step {
     #[n(8)] pub missed: Option<(u64, Millis)>,
     /// The seek only confirms, so what was handed ahead of the place stays so.
     #[n(9)] pub keeps_ahead: Option<bool>,
+    /// See [`Family::former`].
+    #[n(10)] pub former: Option<u64>,
 }
 
 /// A child that comes from a retiring broker.
@@ -192,6 +194,7 @@ impl State {
             if next.is_some() || *is_seek {
                 family.place(child, group, *next);
             }
+            step.former.into_iter().for_each(|former| family.note_former(child, group, former));
             family.change_flight(child, group, |flight| {
                 if *is_seek {
                     flight.leases.clear();
@@ -210,9 +213,17 @@ impl State {
         }
     }
 
-    pub(super) fn apply_cuts(&mut self, id: TopicId, cuts: Vec<Cut>, time: Millis) {
+    /// The `spared` wildcard groups miss nothing in a child that they have not begun.
+    pub(super) fn apply_cuts(
+        &mut self,
+        id: TopicId,
+        cuts: Vec<Cut>,
+        spared: &[String],
+        time: Millis,
+    ) {
         let parent = self.topics.get(&id).map_or("", |topic| &topic.name);
-        let wildcards: Vec<_> = self.wildcards_of(parent).cloned().collect();
+        let wildcards: Vec<_> =
+            self.wildcards_of(parent).filter(|it| !spared.contains(it)).cloned().collect();
         for (child, kept) in cuts {
             let trimmed = self.change_family(id, |family| family.trim(&child, kept, time));
             let (missed, dropped) = trimmed.unwrap_or_default();

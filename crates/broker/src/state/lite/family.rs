@@ -321,6 +321,13 @@ impl Family {
         self.tally.places -= u64::from(before.is_some());
     }
 
+    pub(super) fn note_former(&mut self, name: &str, group: &str, former: u64) {
+        let next = self.next(name, group).filter(|next| *next > former);
+        if let Some((next, owner)) = next.zip(self.owner(group)) {
+            self.table.update(&owner.key(name), |_| [value(next), value(former)].concat());
+        }
+    }
+
     pub(super) fn change_flight(
         &mut self,
         name: &str,

@@ -75,6 +75,12 @@ impl Merge {
         self.count(|_, graft| graft.from < offset)
     }
 
+    /// The new offsets of the namesake's messages, from this one on.
+    pub fn grafted_from(&self, from: u64) -> impl Iterator<Item = u64> {
+        let passed = self.count(|index, graft| self.offset_at(index, graft) < from);
+        self.grafts.range(passed..).map(|(index, graft)| self.offset_at(*index, graft))
+    }
+
     /// Of each offset from this one to the end of the merge.
     pub fn lineages(&self, from: u64) -> impl Iterator<Item = (u64, Lineage)> {
         let mut passed = self.count(|index, graft| self.offset_at(index, graft) < from);
@@ -119,6 +125,11 @@ impl Merges {
             }
         }
         Lineage::Own(offset)
+    }
+
+    /// Whether a merge began the child's offsets anew at this one.
+    pub fn begin_at(&self, offset: u64) -> bool {
+        self.0.last().is_some_and(|merge| merge.base == offset && merge.own_end < merge.base)
     }
 
     /// A lease keeps its offset through a merge, since a receipt may name it.

@@ -70,6 +70,7 @@ impl Family {
         let grafts = pending.unwrap_or_default().grafts;
         let (start, last) = (grafts.get(&0).map_or(namesake.end, |it| it.from), namesake.last);
         let blank = Child { min: start, end: start, first: last, last, ..Child::default() };
+        let former = self.child(name).map_or(0, |own| own.end);
         let own = self.child(name).unwrap_or(blank);
         let merge = numbered(own, grafts, &namesake);
 
@@ -82,6 +83,9 @@ impl Family {
             let theirs = namesake.shares.remove(&group).unwrap_or_default();
             let (next, ahead) = place_in(&merge, &ours, &theirs);
             self.place(name, &group, Some(next));
+            if !merge.has_replaced(former) {
+                self.note_former(name, &group, former);
+            }
             let mut spare = merge.own_end + 1..;
             self.change_flight(name, &group, |flight| {
                 flight.ahead = ahead;

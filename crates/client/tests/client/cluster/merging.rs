@@ -1,5 +1,7 @@
 //! A child that is on the heir too becomes one, for every group. And those who pull children by name.
 
+use std::time::{Duration, SystemTime};
+
 use apogee_client::admin::{Group, RetirementStage, Topic};
 use apogee_client::{Message, Position, Queue, raw};
 use apogee_protocol::header::{
@@ -25,7 +27,7 @@ impl Site {
             let sent = self.producer.send(line.queue(Queue::new("chat", *broker, 0)));
             sent.await.unwrap();
             // Store times order the two parts.
-            tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+            tokio::time::sleep(Duration::from_millis(2)).await;
         }
     }
 
@@ -101,7 +103,7 @@ async fn a_seek_finds_all_of_a_merged_child_which_is_as_young_as_its_last_messag
         async |site: &Site| site.admin().children("chat", "", None, 9).await.unwrap().items;
     let first = listed(&site).await.iter().map(|it| it.last_stored_at).max().unwrap();
     until("the next second", async || (first.elapsed().ok()?.as_secs() > 0).then_some(())).await;
-    let between = std::time::SystemTime::now();
+    let between = SystemTime::now();
     site.say_on(&[("b", 2), ("b", 3)]).await;
     site.retire("b").await;
     site.reconnect().await;
@@ -167,6 +169,77 @@ async fn a_pull_by_name_gets_what_its_group_had_not_finished_of_any_part_through
     assert_eq!(pull(&link, lopsided, place + 1).await, [3, 5]);
 }
 
+/// The heir has no such child, has only older messages, and has some between the other's.
+#[tokio::test]
+async fn a_running_puller_gets_nothing_again_and_a_replay_or_a_new_group_gets_all() {
+    let check = async |lines: &[(&str, u32)]| {
+        let mut site = Site::with_chat(&["a", "b"], &["a", "b"]).await;
+        site.say_on(lines).await;
+        let (running, count_on) =
+            (("running", ANN), |broker| lines.iter().filter(|it| it.0 == broker).count() as i64);
+        for broker in ["a", "b"] {
+            site.commit_by_name(broker, running, count_on(broker)).await;
+        }
+        site.retire("b").await;
+        site.reconnect().await;
+        site.say_on(&[("a", 4)]).await;
+        let link = raw::master(&site.client, "a").await.unwrap();
+        let place = site.place_by_name("a", running).await;
+        site.commit_by_name("a", running, count_on("a")).await;
+        assert_eq!(site.place_by_name("a", running).await, place, "{lines:?}");
+        assert_eq!(pull(&link, running, count_on("a") as u64).await, [4], "{lines:?}");
+
+        site.commit_by_name("a", running, place.cast_signed()).await;
+        assert_eq!(pull(&link, running, 0).await, [0, 1, 2, 3, 4], "{lines:?}");
+        site.commit_by_name("a", running, 0).await;
+        for reader in [running, ("late", ANN)] {
+            let start = site.place_by_name("a", reader).await;
+            assert_eq!(pull(&link, reader, start).await, [0, 1, 2, 3, 4], "{lines:?}");
+        }
+    };
+    tokio::join!(
+        check(&[("b", 0), ("b", 1), ("b", 2), ("b", 3)]),
+        check(&[("a", 0), ("a", 1), ("b", 2), ("b", 3)]),
+        check(&[("b", 0), ("a", 1), ("b", 2), ("a", 3)]),
+    );
+}
+
+#[tokio::test]
+async fn a_session_resumes_at_an_offset_from_before_the_merge() {
+    let mut site = Site::with_chat(&["a", "b"], &["a", "b"]).await;
+    site.say_on(&[("b", 0), ("a", 1), ("b", 2), ("a", 3)]).await;
+    for broker in ["a", "b"] {
+        site.commit_by_name(broker, ("gateways", ANN), 2).await;
+    }
+    site.retire("b").await;
+    site.reconnect().await;
+    site.say_on(&[("a", 4)]).await;
+    for (offset, numbers) in [(2, 4..5), (1, 3..5), (0, 0..5)] {
+        let gateway = site.client.lite_consumer("gateways", "chat").start().await.unwrap();
+        gateway.subscribe_from("ann", Position::Offset(offset)).await.unwrap();
+        finish(&gateway, numbers).await;
+        gateway.drain().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn the_messages_of_a_deleted_namesake_stay_deleted_through_two_moves() {
+    let all = &["a", "b", "c"];
+    let mut site = Site::with_chat(all, all).await;
+    site.say_on(&[("c", 0), ("c", 1), ("b", 8), ("b", 9)]).await;
+    let header = apogee_protocol::header::TopicRequest { topic: ANN };
+    let delete = Command::new(request::DELETE_TOPIC).with_header(&header);
+    raw::master(&site.client, "b").await.unwrap().call(delete).await.unwrap();
+    for (retiring, heir) in [("c", "b"), ("b", "a")] {
+        site.retire(retiring).await;
+        site.reconnect().await;
+        let link = raw::master(&site.client, heir).await.unwrap();
+        let group = format!("after-{retiring}");
+        assert_eq!(pull(&link, (&group, ANN), 0).await, [0, 1]);
+        site.commit_by_name(heir, (&group, ANN), 2).await;
+    }
+}
+
 #[tokio::test]
 async fn a_merged_child_moves_on_to_an_heir_that_has_no_namesake() {
     let mut site = Site::with_chat(&["a", "b", "c"], &["a", "b"]).await;
@@ -180,6 +253,25 @@ async fn a_merged_child_moves_on_to_an_heir_that_has_no_namesake() {
     site.say("ann", 3..4).await;
     site.assert_hears("gateways", "ann", 2..4).await;
     site.assert_hears("others", "ann", 0..4).await;
+}
+
+#[tokio::test]
+async fn a_merged_child_expires_as_any_other_and_begins_anew() {
+    let mut site = Site::with_chat(&["a", "b"], &["a", "b"]).await;
+    site.say_on(&[("b", 0), ("a", 1), ("b", 2)]).await;
+    site.retire("b").await;
+    site.reconnect().await;
+    let keep_for = async |seconds| {
+        let topic = Topic::new("chat").retention(Duration::from_secs(seconds));
+        site.admin().update_topic(topic).await.unwrap();
+    };
+    keep_for(1).await;
+    let count = async || site.admin().children("chat", "", None, 1).await.unwrap().count;
+    support::until(0, count).await;
+    keep_for(3600).await;
+    site.say("ann", 3..5).await;
+    let link = raw::master(&site.client, "a").await.unwrap();
+    assert_eq!(pull(&link, ("later", ANN), 0).await, [3, 4]);
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use apogee_broker::retirement::{Handover, Parcel, Remainder, Unfinished};
-use apogee_broker::{Bequest, Broker, Stage};
+use apogee_broker::{Bequest, Broker, Stage, View};
 use apogee_store::{Patience, ReadError, Slot, Store, encode_cbor};
 
 use super::{PATIENCE, commit, orphans};
@@ -38,8 +38,9 @@ pub async fn copy(node: &Node, topic: &Unfinished, handover: Handover) -> Result
     let Some(ends) = heir.tell(Step::Begin(testament)).await? else { return Ok(()) };
     let mut remainders = node.study(move |view, _| view.remainders(id, &ends)).await?;
     while !remainders.is_empty() {
+        let view = node.decide(|broker, _| Ok(broker.view()))?.await?;
         let messages;
-        let read = move |store: &Store| next_messages(store, remainders.clone());
+        let read = move |store: &Store| next_messages((store, &view), remainders.clone());
         (messages, remainders) = node.read_slowly(None, read).await?;
         heir.tell(Step::Messages(messages)).await?;
     }
@@ -73,7 +74,7 @@ type Messages = Vec<(u64, Parcel)>;
 
 /// Returns them with what is left.
 fn next_messages(
-    store: &Store,
+    (store, view): (&Store, &View),
     mut remainders: Vec<Remainder>,
 ) -> Result<(Messages, Vec<Remainder>), ReadError> {
     let per_queue = (MESSAGES_PER_STEP / remainders.len().max(1)).max(8);
@@ -93,7 +94,7 @@ fn next_messages(
             break;
         }
         store.read(&[slot.location()], Patience::Blocking, |_, message| {
-            messages.push((slot.offset, Parcel::of(message)));
+            messages.push((slot.offset, view.parcel(slot.position, message)));
             ControlFlow::Break(())
         })?;
         let Remainder { leased, offsets, .. } = &mut remainders[index];

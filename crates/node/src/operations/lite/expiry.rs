@@ -34,8 +34,10 @@ impl Node {
         if has_none || self.holds_expiry() || self.is_behind() || self.settings().is_read_only {
             return Ok(());
         }
-        let families = self.study_committed(|view| Ok((view.aging_families(), view.appended())));
-        let (families, end) = families.await?;
+        let families = self.study_committed(|view| {
+            Ok((view.aging_families(), view.wildcard_groups(), view.appended()))
+        });
+        let (families, wildcard_groups, end) = families.await?;
         for (topic, queues) in families {
             let floor = self.read_slowly(None, move |store| floor_of(store, &queues, end)).await?;
             let mut from = Some(String::new());
@@ -56,6 +58,7 @@ impl Node {
                 }
             }
         }
+        self.core.lock().broker.note_survey(wildcard_groups);
         Ok(())
     }
 

@@ -135,7 +135,7 @@ impl Node {
         }
     }
 
-    /// With no offset of its own, a group starts at zero in a queue that is young. Otherwise, or if
+    /// With no offset of its own, a group starts at the front of a queue that is young. Otherwise, or if
     /// the client `chooses`, there is none.
     pub async fn light_offset(
         &self,
@@ -143,13 +143,14 @@ impl Node {
         (group, queue): (&str, &str),
         chooses: bool,
     ) -> Result<Option<u64>, Error> {
-        let (address, child, _) = self.committed_child(queue).await?;
+        let (address, child, merges) = self.committed_child(queue).await?;
         let own = self.decide(|broker, _| Ok(broker.child_offset(&address, group)))?.await?;
-        if own.is_some() || chooses || child.min > 0 {
+        if own.is_some() || chooses || child.min > 0 && !merges.begin_at(child.min) {
             return Ok(own);
         }
-        let time = self.light_store_time(caller, queue, 0).await?;
-        Ok((child.end == 0 || time.is_some_and(|it| self.clock.time() - it < YOUNG)).then_some(0))
+        let time = self.light_store_time(caller, queue, child.min).await?;
+        Ok((child.end == 0 || time.is_some_and(|it| self.clock.time() - it < YOUNG))
+            .then_some(child.min))
     }
 
     pub fn commit_light_offset(

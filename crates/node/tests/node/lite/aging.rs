@@ -67,6 +67,33 @@ async fn a_child_outlives_its_oldest_messages_and_a_lease_keeps_one() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_wildcard_group_misses_what_expires_in_its_life_and_nothing_from_before() {
+    let (rig, _) = start(small_segments(), &[("retention", "1m")], &[]).await;
+    let chat = async |lines| {
+        for _ in 0..lines {
+            rig.say("ann", "line").await.unwrap();
+            assert_eq!(rig.gateway("one").add(&["ann"]).await.drain().await.len(), 1);
+            pass(10 * SECOND).await;
+        }
+    };
+    let look = async || {
+        let look = rig.node.study(|view, _| {
+            (view.expired_unconsumed("all"), view.child_backlog("all").unwrap().1.ready)
+        });
+        look.await.unwrap()
+    };
+    chat(60).await;
+    rig.bind("all", 1, &[(WILDCARD, "true")]).await.unwrap();
+    chat(2).await;
+    let (missed, unread) = look().await;
+    assert!(missed <= 2 && unread <= 10, "{missed} missed, {unread} unread");
+    chat(30).await;
+    let later = look().await;
+    assert_eq!(later.0 + later.1, missed + unread + 30);
+    assert!(later.1 <= 10, "{later:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn children_that_come_and_go_leave_nothing() {
     let (rig, _) = start(small_segments(), &[("retention", "8s")], &[(WILDCARD, "")]).await;
     let mut sizes = Vec::new();

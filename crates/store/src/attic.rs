@@ -112,6 +112,7 @@ mod tests {
         let third = stow(b"third").unwrap();
         assert_eq!(attic.file.size().unwrap(), 2 * 768);
         assert_eq!(third.read().unwrap(), b"third");
+        attic.sync().unwrap();
         disk.decay(Folder::Index, NAME, |bytes| bytes[1] ^= 1);
         assert!(third.read().unwrap_err().is_damage());
         assert_eq!(second.read().unwrap(), [7; 768]);

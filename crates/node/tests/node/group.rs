@@ -158,6 +158,8 @@ async fn a_follower_serves_what_is_committed_while_there_is_no_leader() {
     for body in ["one", "two"] {
         fleet.leader().await.send("t", 0, body, &[]).await.unwrap();
     }
+    // A batch records the commits that its replica has applied by then.
+    pass(SECOND).await;
     fleet.leader().await.send("t", 1, "marks the commit", &[]).await.unwrap();
     fleet.settle(3).await;
     (1..=3).for_each(|node| fleet.cut_power(node, &mut random()));

@@ -8,7 +8,7 @@ use apogee_store::{QueueKey, TopicId};
 use super::Address;
 use crate::pages::SortedMap;
 use crate::retirement::Holding;
-use crate::{Broker, View};
+use crate::{Broker, Refusal, View};
 
 /// Past this many, the record starts afresh. Each next pull says again how far its client is.
 const PULLS_MAX: usize = 100_000;
@@ -41,6 +41,18 @@ impl Broker {
             true => self.child_offset(address, group).unwrap_or(offset),
             false => self.renumbered(address, group, offset),
         }
+    }
+
+    /// A request that does nothing but commit such an offset may mean to go back, and must not succeed.
+    pub fn check_commit(&self, group: &str, queue: &str, offset: u64) -> Result<(), Refusal> {
+        let address = self.address(queue)?;
+        let is_former = self.former_end(&address, group) == Some(offset);
+        self.child_offset(&address, group).filter(|_| is_former).map_or(Ok(()), |place| {
+            Err(Refusal::Invalid(format!(
+                "{queue} ended at {offset} here before a retirement added to it; to go back there, \
+                 first commit the group's place, {place}"
+            )))
+        })
     }
 
     pub(super) fn former_end(&self, address: &Address, group: &str) -> Option<u64> {

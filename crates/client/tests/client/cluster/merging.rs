@@ -31,10 +31,14 @@ impl Site {
         }
     }
 
-    pub async fn commit_by_name(&self, broker: &str, (group, topic): Reader<'_>, offset: i64) {
+    pub async fn commit_by_name(&self, broker: &str, reader: Reader<'_>, offset: i64) {
+        assert!(self.takes_commit(broker, reader, offset).await);
+    }
+
+    async fn takes_commit(&self, broker: &str, (group, topic): Reader<'_>, offset: i64) -> bool {
         let header = UpdateConsumerOffsetRequest { group, topic, queue_id: 0, offset };
         let commit = Command::new(request::UPDATE_CONSUMER_OFFSET).with_header(&header);
-        raw::master(&self.client, broker).await.unwrap().call(commit).await.unwrap();
+        raw::master(&self.client, broker).await.unwrap().call(commit).await.is_ok()
     }
 
     async fn place_by_name(&self, broker: &str, (group, topic): Reader<'_>) -> u64 {
@@ -185,7 +189,8 @@ async fn a_running_puller_gets_nothing_again_and_a_replay_or_a_new_group_gets_al
         site.say_on(&[("a", 4)]).await;
         let link = raw::master(&site.client, "a").await.unwrap();
         let place = site.place_by_name("a", running).await;
-        site.commit_by_name("a", running, count_on("a")).await;
+        let is_renumbered = place > 4;
+        assert_eq!(site.takes_commit("a", running, count_on("a")).await, is_renumbered);
         assert_eq!(site.place_by_name("a", running).await, place, "{lines:?}");
         assert_eq!(pull(&link, running, count_on("a") as u64).await, [4], "{lines:?}");
 

@@ -158,7 +158,10 @@ impl Node {
         (group, queue): (&str, &str),
         offset: u64,
     ) -> Result<Durable<()>, Error> {
-        self.decide(|broker, _| broker.commit_child(group, queue, offset))
+        self.decide(|broker, _| {
+            broker.check_commit(group, queue, offset)?;
+            broker.commit_child(group, queue, offset)
+        })
     }
 
     /// Its `min` may be that of a message which has expired, unless it is to be `exact`.

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from http import HTTPStatus
@@ -12,73 +12,88 @@ from statistics import mean, median
 
 from broker import APOGEE, START_SECONDS_MAX, BenchError, Broker
 from group import NODES, serve_group
-from rig import FLOOD, NO_TARGET, Rig, Row
+from load import level_machine
+from rig import FLOOD, MESSAGE_BYTES, NO_TARGET, Rig, Row
 
-SIZES = (1, 2, 4, 8, 16)
-REPEATS = 3
-MESSAGES = 50_000
-CHANGES = 300
+SIZES = (2, 4, 8, 16)
+ROUNDS = 5
+MESSAGES = 100_000
+CHANGES = 60
 # Brokers look at their name servers every second, and at their topics every other.
-IDLE_SECONDS = 10
+IDLE_SECONDS = 6
 KILLS = 9
 
 
-def brokers(rig: Rig) -> Iterator[Row]:
-    """One cluster grows, with its first broker as the keeper. Its processes share the machine."""
-    with ExitStack() as stack:
-        names = stack.enter_context(rig.node_on(rig.scratch / "names", ["--role", "namesrv"]))
-        nodes: list[Broker] = []
-        for size in SIZES:
-            while len(nodes) < size:
-                name = f"broker-{len(nodes) + 1}"
-                flags = ["--role", "broker", "--broker-name", name, "--namesrv", names.name_server]
-                nodes.append(stack.enter_context(rig.node_on(rig.scratch / name, flags)))
-            if size == 1:
-                command = [str(rig.binary), "-n", names.name_server, "group", "create", "changing"]
-                subprocess.run(command, check=True, capture_output=True)
-            yield from _measure(rig, names, nodes)
+class Cluster:
+    """A name server and some brokers, of which the first is the keeper."""
 
+    def __init__(self, rig: Rig, stack: ExitStack, title: str) -> None:
+        self._rig, self._stack, self._title = rig, stack, title
+        self._names = self._start("names", "--role", "namesrv")
+        self._nodes: list[Broker] = []
+        # Of each process, in cores.
+        self.idle: list[float] = []
+        self.grow(1)
+        command = [str(rig.binary), "-n", self._names.name_server, "group", "create", "changing"]
+        subprocess.run(command, check=True, capture_output=True)
 
-def _measure(rig: Rig, names: Broker, nodes: Sequence[Broker]) -> Iterator[Row]:
-    case, everyone = f"cluster of {len(nodes)}", [names, *nodes]
-    seconds = rig.seconds(IDLE_SECONDS)
-    time.sleep(seconds)  # The newest brokers are still joining.
-    idle = [spent / seconds for spent in _cpu_seconds(everyone, partial(time.sleep, seconds))]
-    shares = f"{mean(idle[1:]):.2%} of a core for each, {idle[0]:.2%} for the name server"
-    yield Row(f"{case}: idle", NO_TARGET, shares)
+    def grow(self, size: int) -> None:
+        while len(self._nodes) < size:
+            name = f"broker-{len(self._nodes) + 1}"
+            flags = f"--role broker --broker-name {name} --namesrv {self._names.name_server}"
+            self._nodes.append(self._start(name, *flags.split()))
+        seconds = self._rig.seconds(IDLE_SECONDS)
+        time.sleep(seconds)  # The newest brokers are still joining.
+        self.idle = [0] * (1 + size)
+        self.idle = [spent / seconds for spent in self._spend(partial(time.sleep, seconds))]
 
-    def beyond_idle(work: Callable[[], object]) -> list[float]:
-        start = time.monotonic()
-        spent = _cpu_seconds(everyone, work)
+    def round(self) -> list[float]:
+        """The CPU of a message in all; of a change for the keeper and for each other broker; and
+        the time that a change takes."""
+        size, messages = len(self._nodes), self._rig.size(MESSAGES)
+        load = f"{FLOOD} --consumers 1 --count {messages} --topic on-{size}"
+        send = partial(self._rig.run, self._names, f"{load} --broker-name broker-{size}")
+        level_machine(messages * MESSAGE_BYTES)
+        message = sum(self._spend(send)) / messages
+        self._nodes[-1].settle()
+        waits: list[float] = []
+        _, keeper, *others = self._spend(lambda: waits.extend(_changes(self._names, CHANGES)))
+        return [message, keeper / CHANGES, mean(others or [0]) / CHANGES, median(waits)]
+
+    def _start(self, name: str, *flags: str) -> Broker:
+        data = self._rig.scratch / f"{self._title}-{name}"
+        return self._stack.enter_context(self._rig.node_on(data, flags))
+
+    def _spend(self, work: Callable[[], object]) -> list[float]:
+        """Each process's CPU time beyond what it needs when idle."""
+        everyone, start = [self._names, *self._nodes], time.monotonic()
+        before = [node.cpu_seconds() for node in everyone]
+        work()
         elapsed = time.monotonic() - start
-        return [total - rate * elapsed for total, rate in zip(spent, idle, strict=True)]
-
-    messages = rig.size(MESSAGES)
-    load = f"{FLOOD} --consumers 1 --count {messages} --topic on-{len(nodes)}"
-    send = partial(rig.run, names, f"{load} --broker-name broker-{len(nodes)}")
-    send()
-    spent = median(sum(beyond_idle(send)) for _ in range(REPEATS))
-    yield Row(f"{case}: a message", "flat", f"{spent / messages * 1e6:,.1f} µs of CPU in all")
-
-    # What the sends leave to do, and the API's first connections, are no part of a change.
-    list(_changes(names, rig.size(CHANGES) // 3))
-    for node in (names, nodes[0], nodes[-1]):
-        node.settle()
-    waits: list[float] = []
-    spent_by_all = beyond_idle(lambda: waits.extend(_changes(names, rig.size(CHANGES))))
-    front, keeper, *others = (total / len(waits) * 1e3 for total in spent_by_all)
-    costs = [f"{keeper:.2f} ms of CPU for the keeper", f"{front:.2f} ms for the API"]
-    if others:
-        costs.insert(1, f"{mean(others):.2f} ms for each other broker")
-    yield Row(f"{case}: a change", "flat for each broker", ", ".join(costs))
-    times = f"{median(waits) * 1e3:.1f} ms, at most {max(waits) * 1e3:.1f} ms"
-    yield Row(f"{case}: until a change is on every disk", NO_TARGET, times)
+        pairs = zip(everyone, before, self.idle, strict=True)
+        return [node.cpu_seconds() - spent - idle * elapsed for node, spent, idle in pairs]
 
 
-def _cpu_seconds(nodes: Sequence[Broker], work: Callable[[], object]) -> list[float]:
-    before = [node.cpu_seconds() for node in nodes]
-    work()
-    return [node.cpu_seconds() - start for node, start in zip(nodes, before, strict=True)]
+def brokers(rig: Rig) -> Iterator[Row]:
+    """One cluster grows. A machine's speed drifts, so it takes turns with one that does not."""
+    with ExitStack() as stack:
+        lone, growing = (Cluster(rig, stack, title) for title in ("lone", "growing"))
+        for size in SIZES:
+            growing.grow(size)
+            # The first round warms up.
+            rounds = [(lone.round(), growing.round()) for _ in range(1 + ROUNDS)][1:]
+            message, keeper, other, wait = (
+                median(own[column] / alone[yardstick] for alone, own in rounds)
+                for column, yardstick in ((0, 0), (1, 1), (2, 1), (3, 3))
+            )
+            case, (names, *nodes) = f"{size} brokers against one", growing.idle
+            yield Row(f"{case}: CPU of a message", "flat", f"{message:.2f}x")
+            costs = f"{keeper:.2f}x for the keeper, {other:.2f}x for each other broker"
+            yield Row(f"{case}: CPU of a change", "flat", costs)
+            millis = 1e3 * median(own[3] for _, own in rounds)
+            yield Row(f"{case}: time of a change", NO_TARGET, f"{wait:.2f}x: {millis:.1f} ms")
+            shares = f"{mean(nodes):.2%} of a core for each, {names:.2%} for the name server"
+            yield Row(f"{size} brokers: idle", NO_TARGET, shares)
 
 
 def _changes(names: Broker, count: int) -> Iterator[float]:

@@ -15,7 +15,7 @@ from broker import APACHE, BenchError, Broker, serve
 from load import level_machine
 from rig import FLOOD, MESSAGE_BYTES, NO_TARGET, Rig, Row, latency
 
-ROUNDS = 3
+ROUNDS = 7
 WARM_UP_SECONDS = 70
 # Idle children have left the heap by then.
 IDLE_SECONDS = 50

@@ -55,16 +55,13 @@ impl View {
         families.flat_map(|topic| self.state.wildcards_of(&topic.name)).cloned().collect()
     }
 
-    /// About `limit` children, and the name at which to go on. Old messages that all readers have had
-    /// are left for whoever comes to read them, which spares a lookup for each. That cannot be if a
-    /// wildcard group counts them, or if grafts list them on the heap.
+    /// About `limit` children, and the name at which to go on.
     pub fn stale_children(&self, survey: &Survey, limit: usize) -> (Vec<Stale>, Option<String>) {
         let (topic, mut found) = (self.state.topics.get(&survey.topic), Vec::<Stale>::new());
         let Some((topic, family)) = topic.zip(self.state.family(survey.topic)) else {
             return (found, None);
         };
         let idle_since = topic.settings.child_life().map(|life| survey.now - life - 1000);
-        let is_counted = self.state.wildcards_of(&topic.name).next().is_some();
         let resume = family.visit_from(&survey.from, |row| {
             let Row::Child(name, child) = row else { return ControlFlow::Continue(()) };
             if found.len() >= limit {
@@ -79,15 +76,7 @@ impl View {
                 true => leases.all(|lease| lease.deadline <= survey.now),
                 false => child.last < survey.floor && leases.next().is_none(),
             };
-            let is_awaited = || {
-                let (mut is_read, mut is_behind) = (false, false);
-                family.visit_places(name, |_, next| {
-                    (is_read, is_behind) = (true, is_behind || next < child.end);
-                    ControlFlow::Continue(())
-                });
-                is_behind || !is_read || is_counted || family.merges.contains_key(name)
-            };
-            if is_over || child.first < survey.floor && child.min < child.end && is_awaited() {
+            if is_over || child.first < survey.floor && child.min < child.end {
                 let address =
                     Address::new(survey.topic, Name::Child { parent: &topic.name, child: name });
                 found.push(Stale { address, child, is_over });

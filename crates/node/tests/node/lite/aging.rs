@@ -67,6 +67,21 @@ async fn a_child_outlives_its_oldest_messages_and_a_lease_keeps_one() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn messages_that_were_read_and_have_expired_are_no_longer_counted() {
+    let (rig, _) = start(small_segments(), &[("retention", "1m")], &[]).await;
+    for _ in 0..60 {
+        rig.say("ann", "line").await.unwrap();
+        assert_eq!(rig.gateway("one").add(&["ann"]).await.drain().await.len(), 1);
+        pass(10 * SECOND).await;
+    }
+    let counted = rig.children("", None, 0).await.totals.messages;
+    assert!((6..=12).contains(&counted), "{counted} of 60 are counted");
+    rig.bind("all", 1, &[(WILDCARD, "true")]).await.unwrap();
+    let lag = rig.node.study(|view, _| view.child_backlog("all").unwrap().1.ready).await.unwrap();
+    assert!(lag <= counted, "a lag of {lag} in {counted} messages");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_wildcard_group_misses_what_expires_in_its_life_and_nothing_from_before() {
     let (rig, _) = start(small_segments(), &[("retention", "1m")], &[]).await;
     let chat = async |lines| {

@@ -205,7 +205,7 @@ impl Broker {
         }
         // One offset would repeat all that was acknowledged after the oldest lease. Only order is
         // worth that.
-        let oldest = progress.and_then(|progress| progress.leases.by_offset().get_min());
+        let oldest = progress.and_then(|progress| progress.leases.by_offset().first());
         let inherits_leases = oldest.is_some_and(|(_, lease)| lease.rank.is_none())
             && self.has_cohorts()
             && matches!(visit.manner, Manner::Pulling(it) if it.has(&name::retry_topic(group)));

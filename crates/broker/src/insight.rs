@@ -76,7 +76,7 @@ impl Broker {
             let reading = self.topic_by_id(queue.topic).and_then(|it| self.reading(group, it.0));
             ledger.is_done(offset, reading.map_or(0, |reading| reading.wishes(properties)))
         };
-        match popped.and_then(|progress| progress.leases.by_offset().get(&offset)) {
+        match popped.and_then(|progress| progress.leases.by_offset().get(offset)) {
             Some(lease) if lease.pop_time == 0 => Stage::Waiting { ahead: 0 },
             Some(lease) => Stage::Leased {
                 deliveries: lease.earlier_deliveries.saturating_add(1),
@@ -95,10 +95,7 @@ impl Broker {
         let committed = self.committed_offset(group, queue);
         let next = committed.max(popped.and_then(|progress| progress.next));
         Frontier {
-            leased: popped
-                .into_iter()
-                .flat_map(|it| it.leases.by_offset().keys().copied())
-                .collect(),
+            leased: popped.into_iter().flat_map(|it| it.leases.by_offset().offsets()).collect(),
             next,
             reach: next.max(progress.and_then(|progress| progress.examined())),
             is_plain: !self.has_holes(queue) && self.ledger(group, queue).is_none(),

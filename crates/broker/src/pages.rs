@@ -1,6 +1,8 @@
 //! Copy-on-write containers. Cloning one copies a pointer, and a later write copies only the pages
 //! on its way. So a [view](crate::View) of any state costs the ordering path almost nothing.
 
+mod offsets;
+
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut, RangeBounds};
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use rustc_hash::FxBuildHasher;
 
 pub(crate) use imbl::{OrdMap as SortedMap, OrdSet as SortedSet};
+pub(crate) use offsets::{Labelled, OffsetMap};
 
 /// For keys that no client chooses.
 pub(crate) type Table<K, V> = imbl::GenericHashMap<K, V, FxBuildHasher, DefaultSharedPtr>;

@@ -120,7 +120,7 @@ impl View {
         let expired = leased.flat_map(|(queue, progress)| {
             let min = self.state.queue(*queue).map_or(0, |queue| queue.min);
             let leases = progress.leases.by_offset().range(..min);
-            leases.map(|(offset, lease)| lease.stand_in.unwrap_or((*queue, *offset)))
+            leases.map(|(offset, lease)| lease.stand_in.unwrap_or((*queue, offset)))
         });
         let is_past = |(key, offset): &_| self.state.queue(*key).is_some_and(|it| *offset < it.min);
         let expired = expired.chain(self.leased_from_children().filter(is_past));

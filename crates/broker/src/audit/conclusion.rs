@@ -139,7 +139,7 @@ impl Drawing<'_> {
         for (name, group) in &state.groups {
             for (&queue, progress) in &group.progress {
                 let mut offsets = Vec::new();
-                for (&offset, lease) in progress.leases.by_offset() {
+                for (offset, lease) in progress.leases.by_offset().iter() {
                     let (key, at) = lease.stand_in.unwrap_or((queue, offset));
                     let Some(range) = state.queue(key) else { continue };
                     if at >= self.auditor.floor(key)

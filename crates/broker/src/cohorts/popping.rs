@@ -101,12 +101,9 @@ impl Broker {
         let places =
             both.into_iter().flat_map(|(group, (id, _))| group.progress.range(queues_of(id)));
         let expired = places.filter(|(_, it)| it.ledger.is_some()).flat_map(|(queue, progress)| {
-            let expired = progress.leases.by_deadline().range(..(now.time + 1, 0));
-            let orphans = expired.take(ORPHANS_MAX).filter(|it| is_orphaned(*queue, it.1));
-            orphans.filter_map(|(_, offset)| {
-                let at = (*queue, *offset);
-                Some([at, progress.leases.by_offset().get(offset)?.stand_in.unwrap_or(at)])
-            })
+            let expired = progress.leases.ended_by(now.time);
+            let orphans = expired.take(ORPHANS_MAX).filter(|it| is_orphaned(*queue, it.0));
+            orphans.map(|(offset, it)| [(*queue, offset), it.stand_in.unwrap_or((*queue, offset))])
         });
         expired.take(ORPHANS_MAX).collect()
     }
@@ -121,7 +118,7 @@ impl Broker {
         now: Now,
     ) -> Result<(), Refusal> {
         let lease =
-            self.state.progress(group, queue).and_then(|it| it.leases.by_offset().get(&offset));
+            self.state.progress(group, queue).and_then(|it| it.leases.by_offset().get(offset));
         let both = self.audiences.get(group, topic).zip(self.reading(group, topic));
         let Some((audience, reading)) =
             both.filter(|_| lease.is_some_and(|it| it.deadline <= now.time))

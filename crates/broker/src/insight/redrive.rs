@@ -82,7 +82,7 @@ impl Broker {
         let Some((progress, (offset, _))) = popped.zip(self.kept_offset(original)) else {
             return false;
         };
-        let is_coming = progress.leases.by_offset().contains_key(&offset);
+        let is_coming = progress.leases.by_offset().contains(offset);
         let is_done = |ledger: &Ledger| {
             let topic = self.topic_by_id(queue.topic).map_or("", |(topic, _)| topic);
             let reading = self.reading(group, topic);
@@ -109,7 +109,7 @@ impl Broker {
         let free = popped.filter(|_| self.state.has_level_2()).find_map(|(queue, progress)| {
             let min = self.state.queue(*queue)?.min;
             // Redriven letters keep their order as long as the offsets last.
-            let taken = progress.leases.by_offset().range(..min).map(|(offset, _)| *offset);
+            let taken = progress.leases.by_offset().range(..min).map(|(offset, _)| offset);
             let after = taken.clone().next_back().map_or(0, |last| last + 1);
             let gap = || (0..min).zip(taken.chain([u64::MAX])).find(|(offset, it)| offset != it);
             Some((*queue, if after < min { after } else { gap()?.0 }))

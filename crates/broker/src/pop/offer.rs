@@ -99,11 +99,8 @@ impl Broker {
         let is_repeat = !due.is_empty();
         let mut is_open = leases.by_offset().len() < LEASES_MAX;
         if !pop.ordered {
-            let expired = leases.by_deadline().range(..(now.time + 1, 0)).map(|it| it.1);
-            let expired = expired.filter(|offset| !is_declined(*offset)).take(pop.count);
-            due.extend(
-                expired.filter_map(|it| Some((it, leases.by_offset().get(&it)?, Lapse::Failure))),
-            );
+            let expired = leases.ended_by(now.time).filter(|(offset, _)| !is_declined(*offset));
+            due.extend(expired.take(pop.count).map(|(offset, it)| (offset, it, Lapse::Failure)));
         } else if !is_repeat {
             due = in_order(occasion, (group, queue), leases, &is_declined);
         }
@@ -149,7 +146,7 @@ impl Broker {
     pub(super) fn next_change(&self, occasion: &Occasion, queue: QueueKey) -> Option<Millis> {
         let (leases, time) =
             (&self.state.progress(&occasion.pop.group, queue)?.leases, occasion.now.time);
-        let lease_ends = leases.by_deadline().range((time + 1, 0)..).next().map(|lease| lease.0);
+        let lease_ends = leases.ending_after(time).next().map(|(_, lease)| lease.deadline);
         let is_crowded = occasion.pop.ordered && leases.by_offset().len() >= LOOKAHEAD;
         let looks_on = stuck_from(leases).filter(|stuck| is_crowded && *stuck > time);
         let stall_ends = self.stall_of(occasion, queue).map(|left| time + left);
@@ -165,7 +162,7 @@ impl Broker {
 
 /// When the oldest lease counts as stuck. `None` if it waits for somebody else than a handler.
 fn stuck_from(leases: &Leases) -> Option<Millis> {
-    Some(leases.by_offset().values().next()?.first_pop_time? + STUCK_AFTER)
+    Some(leases.by_offset().first()?.1.first_pop_time? + STUCK_AFTER)
 }
 
 /// The fronts of the lines of which nothing is out, as many as suit the batch.
@@ -188,8 +185,8 @@ fn in_order<'a>(
         due.len() == pop.count || pop.shape == Shape::OneKey && !due.is_empty()
     };
     if !leases.all_have_keys() {
-        if leases.by_deadline().get_max().is_some_and(|(deadline, _)| *deadline <= now.time) {
-            take(&mut leases.by_offset().iter().map(|(offset, lease)| (*offset, lease)));
+        if leases.ending_after(now.time).next().is_none() {
+            take(&mut leases.by_offset().iter());
         }
         return due;
     }

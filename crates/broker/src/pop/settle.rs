@@ -42,7 +42,7 @@ impl Broker {
         let (queue, progress) = self.leasing(settle, first)?;
         let leases = progress.leases.by_offset();
         for offset in &offsets {
-            match leases.get(offset) {
+            match leases.get(*offset) {
                 None if Some(*offset) >= progress.examined() => {
                     return Err(Refusal::NoLease(*offset));
                 }
@@ -59,7 +59,7 @@ impl Broker {
                 _ => {}
             }
         }
-        offsets.retain(|offset| leases.contains_key(offset));
+        offsets.retain(|offset| leases.contains(*offset));
         if !offsets.is_empty() {
             let unblocks = settle.ordered || leases.len() >= LEASES_MAX;
             self.settle((settle.group, settle.topic), queue, offsets, unblocks);
@@ -154,7 +154,7 @@ impl Broker {
         offset: u64,
     ) -> Result<(QueueKey, u64, Lease), Refusal> {
         let (queue, progress) = self.leasing(settle, offset)?;
-        let lease = progress.leases.by_offset().get(&offset).ok_or(Refusal::NoLease(offset))?;
+        let lease = progress.leases.by_offset().get(offset).ok_or(Refusal::NoLease(offset))?;
         match lease.was_out() && lease.pop_time == settle.pop_time {
             true => Ok((queue, progress.next.unwrap_or(0), *lease)),
             false => Err(Refusal::StaleReceipt),

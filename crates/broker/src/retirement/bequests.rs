@@ -166,7 +166,7 @@ impl Broker {
             let places = groups.filter_map(|group| self.state.progress(group, key));
             let leased = places.flat_map(|it| it.leases.by_offset().range(from..queue.min));
             let of_children = expired.range((number, from)..=(number, u64::MAX)).map(|it| it.1);
-            let leased = leased.map(|(offset, _)| *offset).chain(of_children);
+            let leased = leased.map(|(offset, _)| offset).chain(of_children);
             Remainder {
                 queue: key,
                 leased: Vec::from_iter(BTreeSet::from_iter(leased)),
@@ -212,7 +212,7 @@ impl Broker {
             let needs = groups.iter().map(|group| {
                 let leases = self.state.progress(group, key).map(|it| it.leases.by_offset());
                 let committed = || self.committed_offset(group, key).unwrap_or(0).max(queue.min);
-                leases.and_then(|it| it.keys().next().copied()).unwrap_or_else(committed)
+                leases.and_then(|it| it.offsets().next()).unwrap_or_else(committed)
             });
             let leased = expired.range((number, 0)..=(number, u64::MAX)).next().map(|it| it.1);
             needs.chain(leased).fold(if needs_all { queue.min } else { queue.end }, u64::min)

@@ -51,8 +51,7 @@ impl Broker {
                     holdings.push(Holding { group, queue, child, count, front, is_long });
                 };
                 if let Some(leases) = progress.map(|progress| &progress.leases) {
-                    let out = leases.by_deadline().range((now.time + 1, 0)..);
-                    let out = out.filter_map(|(_, at)| Some((*at, leases.by_offset().get(at)?)));
+                    let out = leases.ending_after(now.time);
                     let held = Vec::from_iter(out.filter(|(_, lease)| may_be_acknowledged(lease)));
                     let is_long =
                         held.last().is_some_and(|it| it.1.deadline - now.time > BRIEF_MAX);

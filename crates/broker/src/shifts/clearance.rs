@@ -135,7 +135,7 @@ impl Broker {
             let key = QueueKey { topic: id, queue: number };
             let front = group.map_or(0, |group| {
                 let leases = self.state.progress(group, key).map(|it| it.leases.by_offset());
-                let leased = leases.and_then(|it| it.keys().next().copied()).unwrap_or(u64::MAX);
+                let leased = leases.and_then(|it| it.offsets().next()).unwrap_or(u64::MAX);
                 self.front(group, (key, &topic.name), now).min(leased)
             });
             Some((key, front.max(queue.min))).filter(|(_, front)| *front < queue.end)

@@ -7,7 +7,7 @@ use minicbor::{Decode, Encode};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::pages::{Page, SortedMap, SortedSet};
+use crate::pages::{Labelled, OffsetMap, Page, SortedMap};
 
 /// The hash of an order key.
 pub type Key = u64;
@@ -60,10 +60,10 @@ impl Lease {
 
 #[derive(Clone, Default, Encode, Decode)]
 pub(crate) struct Leases {
-    #[cbor(n(0), with = "crate::pages::map")]
-    by_offset: SortedMap<u64, Lease>,
+    #[n(0)]
+    by_offset: OffsetMap<Lease>,
     #[cbor(skip)]
-    by_deadline: SortedSet<(Millis, u64)>,
+    by_deadline: Labelled<Millis>,
     /// Only ordered pops pay for it.
     #[cbor(skip)]
     chains: Option<Box<Chains>>,
@@ -74,9 +74,9 @@ pub(crate) struct Leases {
 struct Chains {
     by_key: SortedMap<Key, Page<Chain>>,
     members: usize,
-    /// Each chain's latest deadline, first offset and key.
-    fronts: SortedSet<(Millis, u64, Key)>,
-    attempts: SortedSet<(u64, u64)>,
+    /// Each chain's first offset, under its latest deadline.
+    fronts: Labelled<Millis>,
+    attempts: Labelled<u64>,
 }
 
 /// Both lists are sorted, and change near their ends.
@@ -88,8 +88,8 @@ struct Chain {
 }
 
 impl Chain {
-    fn front(&self, key: Key) -> Option<(Millis, u64, Key)> {
-        Some((self.deadlines.last().copied().unwrap_or(0), *self.offsets.front()?, key))
+    fn front(&self) -> Option<(Millis, u64)> {
+        Some((self.deadlines.last().copied().unwrap_or(0), *self.offsets.front()?))
     }
 
     /// With the lease's old and new deadline. `None` is no lease.
@@ -110,8 +110,7 @@ impl Chain {
 
 impl Chains {
     fn replace(&mut self, offset: u64, old: Option<&Lease>, new: Option<&Lease>) {
-        old.and_then(|old| self.attempts.remove(&(old.attempt?, offset)));
-        self.attempts.extend(new.and_then(|new| Some((new.attempt?, offset))));
+        self.attempts.relabel(offset, old.and_then(|it| it.attempt), new.and_then(|it| it.attempt));
         let [old, new] = [old, new].map(|it| it.and_then(|it| Some((it.rank?.0, it.deadline))));
         self.members = self.members + usize::from(new.is_some()) - usize::from(old.is_some());
         match (old, new) {
@@ -127,26 +126,32 @@ impl Chains {
 
     fn change(&mut self, key: Key, offset: u64, old: Option<Millis>, new: Option<Millis>) {
         let chain = &mut **self.by_key.entry(key).or_default();
-        let before = chain.front(key);
+        let before = chain.front();
         chain.change(offset, old, new);
-        let after = chain.front(key);
+        let after = chain.front();
         if after.is_none() {
             self.by_key.remove(&key);
         }
         if before != after {
-            before.map(|front| self.fronts.remove(&front));
-            self.fronts.extend(after);
+            before.inspect(|(deadline, first)| self.fronts.relabel(*first, Some(*deadline), None));
+            after.inspect(|(deadline, first)| self.fronts.relabel(*first, None, Some(*deadline)));
         }
     }
 }
 
 impl Leases {
-    pub fn by_offset(&self) -> &SortedMap<u64, Lease> {
+    pub fn by_offset(&self) -> &OffsetMap<Lease> {
         &self.by_offset
     }
 
-    pub fn by_deadline(&self) -> &SortedSet<(Millis, u64)> {
-        &self.by_deadline
+    /// Those that are on offer by this time, the earliest first.
+    pub fn ended_by(&self, time: Millis) -> impl Iterator<Item = (u64, &Lease)> {
+        self.leases_of(self.by_deadline.range(Millis::MIN..=time).map(|(_, offset)| offset))
+    }
+
+    /// The others, in the order in which they end.
+    pub fn ending_after(&self, time: Millis) -> impl Iterator<Item = (u64, &Lease)> {
+        self.leases_of(self.by_deadline.range(time + 1..=Millis::MAX).map(|(_, offset)| offset))
     }
 
     /// If not, all of them have to be taken for one chain.
@@ -156,18 +161,17 @@ impl Leases {
 
     /// The keys of which nothing is invisible, those that never failed first.
     pub fn free_keys(&self, time: Millis) -> impl Iterator<Item = Key> {
-        let fronts = self.chains.iter().flat_map(move |it| it.fronts.range(..(time + 1, 0, 0)));
-        fronts.map(|(.., key)| *key)
+        let fronts = self.chains.iter().flat_map(move |it| it.fronts.range(Millis::MIN..=time));
+        self.leases_of(fronts.map(|(_, offset)| offset)).filter_map(|(_, it)| Some(it.rank?.0))
     }
 
     pub fn chain(&self, key: Key) -> impl Iterator<Item = (u64, &Lease)> {
         let chain = self.chains.as_ref().and_then(|chains| chains.by_key.get(&key));
-        self.leases_of(chain.into_iter().flat_map(|chain| &chain.offsets))
+        self.leases_of(chain.into_iter().flat_map(|chain| &chain.offsets).copied())
     }
 
     pub fn of_attempt(&self, attempt: u64) -> impl Iterator<Item = (u64, &Lease)> {
-        let all = (attempt, 0)..=(attempt, u64::MAX);
-        let rows = self.chains.iter().flat_map(move |it| it.attempts.range(all.clone()));
+        let rows = self.chains.iter().flat_map(move |it| it.attempts.range(attempt..=attempt));
         self.leases_of(rows.map(|(_, offset)| offset))
     }
 
@@ -175,22 +179,21 @@ impl Leases {
     pub fn first_barrier(&self) -> Option<u64> {
         match self.all_have_keys() {
             true => self.chain(NO_KEY).next().map(|(offset, _)| offset),
-            false => self.by_offset.keys().next().copied(),
+            false => self.by_offset.first().map(|(offset, _)| offset),
         }
     }
 
     pub(super) fn insert(&mut self, offset: u64, lease: Lease) {
         let old = self.by_offset.insert(offset, lease);
-        old.map(|old| self.by_deadline.remove(&(old.deadline, offset)));
-        self.by_deadline.insert((lease.deadline, offset));
+        self.by_deadline.relabel(offset, old.map(|old| old.deadline), Some(lease.deadline));
         if self.chains.is_some() || lease.rank.is_some() || lease.attempt.is_some() {
             self.chains.get_or_insert_default().replace(offset, old.as_ref(), Some(&lease));
         }
     }
 
     pub(super) fn remove(&mut self, offset: u64) -> Option<Lease> {
-        let lease = self.by_offset.remove(&offset)?;
-        self.by_deadline.remove(&(lease.deadline, offset));
+        let lease = self.by_offset.remove(offset)?;
+        self.by_deadline.relabel(offset, Some(lease.deadline), None);
         if let Some(chains) = &mut self.chains {
             chains.replace(offset, Some(&lease), None);
         }
@@ -199,24 +202,21 @@ impl Leases {
 
     /// Returns how many there were.
     pub(super) fn remove_below(&mut self, offset: u64) -> u64 {
-        let below: Vec<_> = self.by_offset.range(..offset).map(|(offset, _)| *offset).collect();
+        let below: Vec<_> = self.by_offset.range(..offset).map(|(offset, _)| offset).collect();
         below.into_iter().filter_map(|offset| self.remove(offset)).count() as u64
     }
 
     pub(super) fn rebuild_index(&mut self, last_attempt: Option<u64>) {
         let leases = std::mem::take(&mut self.by_offset);
         let last_pop = leases.values().map(|lease| lease.pop_time).max().filter(|time| *time > 0);
-        for (offset, lease) in leases {
+        for (offset, lease) in leases.iter() {
             let attempt = last_attempt.filter(|_| Some(lease.pop_time) == last_pop);
-            self.insert(offset, Lease { attempt, ..lease });
+            self.insert(offset, Lease { attempt, ..*lease });
         }
     }
 
-    fn leases_of<'a>(
-        &'a self,
-        offsets: impl Iterator<Item = &'a u64>,
-    ) -> impl Iterator<Item = (u64, &'a Lease)> {
-        offsets.filter_map(|offset| Some((*offset, self.by_offset.get(offset)?)))
+    fn leases_of(&self, offsets: impl Iterator<Item = u64>) -> impl Iterator<Item = (u64, &Lease)> {
+        offsets.filter_map(|offset| Some((offset, self.by_offset.get(offset)?)))
     }
 }
 

@@ -111,7 +111,7 @@ pub(super) struct Departure {
 
 impl Progress {
     fn withdrawn_below(&self, end: u64) -> Vec<(Range<u64>, How)> {
-        let mut offsets = self.leases.by_offset().range(..end).map(|(offset, _)| *offset);
+        let mut offsets = self.leases.by_offset().range(..end).map(|(offset, _)| offset);
         let mut runs = Vec::<(Range<u64>, How)>::new();
         for offset in offsets.by_ref().take(LEASES_SEEN_MAX) {
             match runs.last_mut() {

@@ -54,7 +54,7 @@ pub(crate) struct Lock {
 impl Progress {
     /// The offset from which a consumer would miss nothing.
     pub fn committed(&self) -> Option<u64> {
-        self.leases.by_offset().get_min().map(|(offset, _)| *offset).or(self.next)
+        self.leases.by_offset().first().map(|(offset, _)| offset).or(self.next)
     }
 
     /// Nothing from here on has been handed out by a pop.
@@ -80,10 +80,10 @@ impl Progress {
     /// Without its locks, and with each lease's position replaced by its index among `positions`.
     pub fn for_heir(&self, positions: &[Position]) -> Self {
         let mut leases = Leases::default();
-        for (offset, lease) in self.leases.by_offset() {
+        for (offset, lease) in self.leases.by_offset().iter() {
             let index = |position| positions.partition_point(|it| *it < position) as Position;
             let rank = lease.rank.map(|(key, position)| (key, index(position)));
-            leases.insert(*offset, Lease { rank, ..*lease });
+            leases.insert(offset, Lease { rank, ..*lease });
         }
         Self { leases, lock: None, cohort_locks: BTreeMap::new(), ..self.clone() }
     }
@@ -115,7 +115,7 @@ impl Progress {
         self.is_popped = true;
         let mut ranks = ranks.into_iter().flatten();
         for (offset, earlier_deliveries, failures) in messages {
-            let earlier = self.leases.by_offset().get(&offset);
+            let earlier = self.leases.by_offset().get(offset);
             let pop_times = [earlier.and_then(|it| it.first_pop_time), Some(pop_time)];
             let lease = Lease {
                 pop_time,

@@ -82,8 +82,7 @@ impl Broker {
             return false;
         };
         // Otherwise it is coming anyway.
-        if Some(offset) < progress.examined() && !progress.leases.by_offset().contains_key(&offset)
-        {
+        if Some(offset) < progress.examined() && !progress.leases.by_offset().contains(offset) {
             let failures = retry.reconsume_times.max(0) as u32;
             let leased = Leased {
                 attempt_id: progress.attempt_id.clone(),

@@ -54,6 +54,11 @@ impl Failure {
         Self { cause, ..self }
     }
 
+    /// Nothing was done, so the request may go to another broker.
+    pub fn is_turned_away(&self) -> bool {
+        matches!(self.cause, Cause::Unreachable | Cause::Declined)
+    }
+
     /// The Java push consumer gives up on an invalid handle, and retries all else for ever.
     pub fn of_lease(self) -> Self {
         let is_hopeless = matches!(self.cause, Cause::NoLease | Cause::Outdated)

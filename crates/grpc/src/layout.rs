@@ -1,7 +1,7 @@
 //! Where a topic's queues are across the cluster, and what kind of message it is for.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use apogee_protocol::body::{MASTER_ID, Route, TopicConfig, permission};
@@ -9,11 +9,12 @@ use apogee_protocol::property::Kind;
 use apogee_protocol::spread::{self, Shares};
 use apogee_protocol::{java_hash, lite, name};
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
 use crate::broker::Broker;
 use crate::client::Client;
-use crate::failure::{Failure, Result};
+use crate::failure::{Cause, Failure, Result};
 use crate::ring::Ring;
 use crate::wire::Code;
 
@@ -22,6 +23,8 @@ const LIFE: Duration = Duration::from_secs(1);
 pub const PLAN_LIFE: Duration = Duration::from_millis(200);
 /// A call goes on with the last layout if a new one takes longer than this.
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(300);
+/// While a broker is down, its calls fail at once, and only one in so long asks where it is.
+const TRUST: Duration = Duration::from_millis(100);
 const LAYOUTS_MAX: usize = 100_000;
 /// As many as a classic producer asks for.
 const CREATED_QUEUES: u32 = 4;
@@ -35,10 +38,14 @@ pub struct Layout {
     /// The topic does not exist. This is what a first send will make of it.
     pub is_planned: bool,
     ring: Ring,
+    /// When it was fetched, if that was for a call that had been turned away.
+    checked: OnceLock<Instant>,
+    /// What such calls found in its place, if that is different. They share one refresh.
+    successor: OnceCell<Option<Arc<Layout>>>,
 }
 
 /// One broker's share of a topic. The counts are zero where the permission is missing.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Site {
     pub name: String,
     pub address: String,
@@ -74,13 +81,33 @@ impl Client {
             }
             None => None,
         };
-        let Some((last, this)) = last.zip(self.this.upgrade()) else {
-            return Box::pin(self.fresh_layout(topic)).await;
+        match last {
+            Some(last) => self.refresh(topic).await.unwrap_or(Ok(last)),
+            None => Box::pin(self.fresh_layout(topic)).await,
+        }
+    }
+
+    /// The layout to try again with, if a call was turned away and the topic has moved. An SDK's own
+    /// retries come at once, so they would all be over before `stale` expires.
+    pub async fn successor(&self, stale: &Layout, failure: Failure) -> Result<Arc<Layout>> {
+        let is_trusted = stale.checked.get().is_some_and(|time| time.elapsed() < TRUST);
+        if is_trusted || !failure.is_turned_away() {
+            return Err(failure);
+        }
+        let find = async || {
+            let fresh = self.refresh(&stale.topic).await?.ok()?;
+            fresh.checked.get_or_init(Instant::now);
+            (fresh.sites != stale.sites || fresh.ring.shares != stale.ring.shares).then_some(fresh)
         };
-        // It outlives the wait, or a broker that hangs would keep the layout stale for ever.
-        let topic = topic.to_owned();
+        Box::pin(stale.successor.get_or_init(find)).await.clone().ok_or(failure)
+    }
+
+    /// `None` if it takes too long. It outlives the wait, or a broker that hangs would keep the
+    /// layout stale for ever.
+    async fn refresh(&self, topic: &str) -> Option<Result<Arc<Layout>>> {
+        let (this, topic) = (self.this.upgrade()?, topic.to_owned());
         let refresh = tokio::spawn(async move { this.fresh_layout(&topic).await });
-        timeout(REFRESH_TIMEOUT, refresh).await.ok().and_then(|done| done.ok()).unwrap_or(Ok(last))
+        timeout(REFRESH_TIMEOUT, refresh).await.ok()?.ok()
     }
 
     pub async fn fresh_layout(&self, topic: &str) -> Result<Arc<Layout>> {
@@ -195,7 +222,8 @@ impl Layout {
     fn new(topic: &str, sites: Vec<Site>) -> Self {
         let writable = sites.iter().filter(|site| site.write_queues > 0);
         let ring = Ring::new(writable.map(|site| (site.name.clone(), site.write_queues)).collect());
-        Self { topic: topic.into(), sites, kind: None, is_planned: false, ring }
+        let (checked, successor) = Default::default();
+        Self { topic: topic.into(), sites, kind: None, is_planned: false, ring, checked, successor }
     }
 
     /// Puts a question to each broker until one answers, this node's own first.
@@ -262,6 +290,7 @@ impl Layout {
                  topic {} do not move off it; if it is gone for good, retire it as lost",
                 self.topic
             ))
+            .because(Cause::Unreachable)
         })
     }
 

@@ -22,8 +22,8 @@ pub async fn sync(_: &Call, client: &Arc<Client>, request: SyncRequest) -> Resul
     let action =
         *action.ok_or_else(|| Failure::new(Code::BadRequest, "the action is not known"))?;
     request.children.iter().try_for_each(|child| check_child(child)).map_err(Refusal::from)?;
-    let layout = client.layout(topic).await?;
-    let parent = client.manner(group, &layout).await.map_err(no_lite_group)?.parent;
+    let mut layout = client.layout(topic).await?;
+    let parent = client.manner(group, &mut layout).await.map_err(no_lite_group)?.parent;
     check_parent((group, &parent.ok_or_else(|| unbound(group))?), topic)?;
     let subscription = Subscription {
         action,
@@ -33,7 +33,9 @@ pub async fn sync(_: &Call, client: &Arc<Client>, request: SyncRequest) -> Resul
         children: request.children,
         start: request.start.filter(|_| action == Action::Add).map(start_of).transpose()?.flatten(),
     };
-    client.sync_children(&layout, subscription).await?;
+    while let Err(failure) = client.sync_children(&layout, subscription.clone()).await {
+        layout = client.successor(&layout, failure).await?;
+    }
     done()
 }
 

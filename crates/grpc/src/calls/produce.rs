@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use super::{done, status, topic_name};
 use crate::call::Call;
 use crate::client::Client;
-use crate::failure::{Cause, Failure, Result};
+use crate::failure::{Failure, Result};
 use crate::layout::Layout;
 use crate::message;
 use crate::ticket::TransactionId;
@@ -39,21 +39,38 @@ pub async fn send(call: &Call, client: &Arc<Client>, request: SendRequest) -> Re
             ));
         }
     };
-    let layout = &client.layout(topic).await?;
+    let mut layout = client.layout(topic).await?;
     client.note_publishing(topic);
     if let Some(congestion) = call.node().congestion() {
         congestion.await;
     }
     let bytes_max = call.node().settings().body_bytes_max;
     let (bodies, _share) = message::plain_bodies(messages, bytes_max, &call.channel.budget).await?;
-    let entries = join_all(messages.iter().zip(bodies).map(|(message, body)| async move {
-        store(call, client, layout, message, body).await.unwrap_or_else(|failure| SendResult {
+    let outcomes = loop {
+        let stores = messages.iter().zip(&bodies);
+        let outcomes =
+            join_all(stores.map(|(message, body)| store(call, client, &layout, message, body)))
+                .await;
+        // All go again or none, so that none is stored twice or overtakes another.
+        let is_turned_away =
+            |outcome: &Result<_>| outcome.as_ref().is_err_and(Failure::is_turned_away);
+        match outcomes.first() {
+            Some(Err(failure)) if outcomes.iter().all(is_turned_away) => {
+                match client.successor(&layout, failure.clone()).await {
+                    Ok(successor) => layout = successor,
+                    Err(_) => break outcomes,
+                }
+            }
+            _ => break outcomes,
+        }
+    };
+    let entries = Vec::from_iter(outcomes.into_iter().zip(messages).map(|(outcome, message)| {
+        outcome.unwrap_or_else(|failure| SendResult {
             status: status(call, failure),
             message_id: message.system.message_id.clone(),
             ..SendResult::default()
         })
-    }))
-    .await;
+    }));
     let status = Status::summary(entries.iter().map(|entry| &entry.status));
     if let Some(watch) = watch {
         watch.stop(if status.code() == Code::Ok {
@@ -70,13 +87,13 @@ async fn store(
     client: &Arc<Client>,
     layout: &Layout,
     message: &Message,
-    body: Result<Bytes>,
+    body: &Result<Bytes>,
 ) -> Result<SendResult> {
     let (node, peer, system) = (call.node(), call.channel.arrival.peer, &message.system);
     let (topic, now) = (&message.topic.name, node.now().time);
     let properties = message::properties(message, peer)?;
-    let body = body?;
-    Draft::check_body(&body, node.settings())?;
+    let body = body.as_ref().map_err(Failure::clone)?;
+    Draft::check_body(body, node.settings())?;
     if let Some(due) = system.delivery_time {
         Draft::check_due(due.millis(), now, node.settings())?;
     }
@@ -103,7 +120,7 @@ async fn store(
         };
         match client.reach(site).send(&header, body.clone()).await {
             Err(failure)
-                if matches!(failure.cause, Cause::Unreachable | Cause::Declined)
+                if failure.is_turned_away()
                     && system.message_group().is_empty()
                     && system.lite_topic().is_empty() =>
             {

@@ -44,7 +44,7 @@ pub async fn receive(
         }
     }?;
     let mut layout = client.layout(topic).await?;
-    let Manner { is_ordered: ordered, parent } = client.manner(group, &layout).await?;
+    let Manner { is_ordered: ordered, parent } = client.manner(group, &mut layout).await?;
     parent.iter().try_for_each(|parent| check_parent((group, parent), topic))?;
     client.note_receive(request.auto_renew && marks_concurrent(&request.queue));
     client.note_consuming(group, topic, &request.filter, request.auto_renew);
@@ -71,7 +71,11 @@ pub async fn receive(
     let delivery = loop {
         match search(client, &layout, &wish, &broker.name, deadline).await {
             Err(failure) if layout.is_planned && failure.code == Code::TopicNotFound => {}
-            found => break found?,
+            Err(failure) => {
+                layout = client.successor(&layout, failure).await?;
+                continue;
+            }
+            Ok(found) => break found,
         }
         sleep_until(deadline.min(Instant::now() + PLAN_LIFE)).await;
         if Instant::now() >= deadline || client.gone.is_cancelled() {

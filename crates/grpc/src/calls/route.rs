@@ -48,9 +48,9 @@ pub async fn assignment(
     client: &Arc<Client>,
     request: AssignmentRequest,
 ) -> Result<AssignmentResponse> {
-    let layout = client.layout(topic_name(&request.topic)?).await?;
+    let mut layout = client.layout(topic_name(&request.topic)?).await?;
     let Manner { is_ordered: is_fifo, parent } =
-        client.manner(group_name(&request.group)?, &layout).await?;
+        client.manner(group_name(&request.group)?, &mut layout).await?;
     let may_be_starting = parent.is_some() && call.language() == Language::from_name("JAVA");
     let first = if may_be_starting { client.assignment_round() * FIFO_CALLS } else { 0 };
     let model = model(call, request.topic, request.endpoints, &layout)?;

@@ -4,6 +4,7 @@
 //! minutes to repeat its settings after a restart.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_protocol::body::{ConsumeType, ConsumerData, Heartbeat, ProducerData, Subscription};
@@ -174,7 +175,8 @@ impl Client {
         self.presence.lock().works_in_sequence == Some(false)
     }
 
-    pub async fn manner(&self, group: &str, layout: &Layout) -> Result<Manner> {
+    /// Replaces a layout that proves stale.
+    pub async fn manner(&self, group: &str, layout: &mut Arc<Layout>) -> Result<Manner> {
         if layout.kind == Some(Kind::Fifo) {
             return Ok(Manner { is_ordered: true, parent: None });
         }
@@ -184,8 +186,12 @@ impl Client {
         {
             return Ok(manner.clone());
         }
-        let GroupRules { is_fifo, parent, .. } =
-            Box::pin(layout.ask(self, |broker| broker.group_rules(group))).await?;
+        let GroupRules { is_fifo, parent, .. } = loop {
+            match Box::pin(layout.ask(self, |broker| broker.group_rules(group))).await {
+                Ok(rules) => break rules,
+                Err(failure) => *layout = self.successor(layout, failure).await?,
+            }
+        };
         let manner = Manner { is_ordered: is_fifo || parent.is_some(), parent };
         self.presence.lock().order =
             Some((group.into(), manner.clone(), Instant::now() + ORDER_LIFE));

@@ -4,7 +4,7 @@ use apogee_protocol::body::GroupConfig;
 
 use crate::rig::*;
 
-const ADD: i32 = 0;
+pub const ADD: i32 = 0;
 const REMOVE: i32 = 1;
 const LIST: i32 = 2;
 
@@ -16,7 +16,7 @@ async fn start() -> Rig {
     rig
 }
 
-async fn sync(sdk: &Sdk, action: i32, children: &[&str]) {
+pub async fn sync(sdk: &Sdk, action: i32, children: &[&str]) {
     let children = children.iter().map(|child| child.to_string()).collect();
     let request = SyncRequest {
         topic: named("chat"),

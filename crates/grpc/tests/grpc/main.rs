@@ -6,5 +6,6 @@ mod cluster;
 mod consuming;
 mod keys;
 mod lite;
+mod moving;
 mod refusals;
 mod rig;

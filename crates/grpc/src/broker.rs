@@ -83,7 +83,7 @@ impl Broker {
     /// A gRPC producer's group is its topic. A classic group may have that name too, and its
     /// transactions on other topics are not this caller's to decide.
     pub async fn end_transaction(
-        &self,
+        self,
         topic: &str,
         id: TransactionId<'_>,
         outcome: Outcome,
@@ -110,7 +110,7 @@ impl Broker {
         self.0.call(Command::new(request::END_TRANSACTION).with_header(&header)).await.map(drop)
     }
 
-    pub async fn recall(&self, handle: &RecallHandle) -> Result<()> {
+    pub async fn recall(self, handle: &RecallHandle) -> Result<()> {
         let (topic, recall_handle) = (&*handle.topic, &handle.to_string());
         let header = RecallRequest { producer_group: Some(topic), topic, recall_handle };
         self.0.call(Command::new(request::RECALL).with_header(&header)).await.map(drop)

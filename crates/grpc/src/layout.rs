@@ -128,14 +128,36 @@ impl Client {
         found
     }
 
-    /// The broker that a receipt names.
-    pub async fn broker(&self, topic: &str, name: &str) -> Result<Broker> {
-        if self.is_own(name) {
-            return Ok(self.own_broker());
+    /// Does `work`, and does it again wherever the topic has moved if it is turned away.
+    pub async fn follow<T, Work: Future<Output = Result<T>>>(
+        &self,
+        layout: &mut Arc<Layout>,
+        work: impl Fn(Arc<Layout>) -> Work,
+    ) -> Result<T> {
+        loop {
+            match work(layout.clone()).await {
+                Err(failure) => *layout = self.successor(layout, failure).await?,
+                done => return done,
+            }
         }
-        let layout = self.layout(topic).await?;
-        let site = layout.sites.iter().find(|site| site.name == name);
-        Ok(self.reach(site.ok_or_else(|| layout.lacks(name))?))
+    }
+
+    /// Does `work` at the broker that a receipt names.
+    pub async fn at_broker<T, Work: Future<Output = Result<T>>>(
+        &self,
+        (topic, name): (&str, &str),
+        work: impl Fn(Broker) -> Work,
+    ) -> Result<T> {
+        if self.is_own(name) {
+            return work(self.own_broker()).await;
+        }
+        let work = &work;
+        let at_site = |layout: Arc<Layout>| async move {
+            let site = layout.sites.iter().find(|site| site.name == name);
+            work(self.reach(site.ok_or_else(|| layout.lacks(name))?)).await
+        };
+        // Boxed, so that calls to the node's own broker do not carry its size.
+        Box::pin(async { self.follow(&mut self.layout(topic).await?, at_site).await }).await
     }
 
     async fn find_layout(&self, topic: &str, last: Option<Arc<Layout>>) -> Result<Layout> {
@@ -302,6 +324,7 @@ impl Layout {
     pub fn lacks(&self, broker: &str) -> Failure {
         let code = if self.is_planned { Code::TopicNotFound } else { Code::InternalError };
         Failure::new(code, format_args!("broker {broker:?} is not serving topic {}", self.topic))
+            .because(Cause::Unreachable)
     }
 
     /// Picks among the queues of owners that each have so many.

@@ -28,6 +28,13 @@ pub struct Lease<'a> {
     pub handle: Handle<'a>,
 }
 
+impl<'a> Lease<'a> {
+    /// Its topic and its broker.
+    pub fn home(&self) -> (&'a str, &'a str) {
+        (self.topic, self.handle.broker)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TransactionId<'a> {
     pub position: u64,

@@ -70,12 +70,12 @@ impl Broker {
         self.0.call(Command::new(request::LITE_SUBSCRIBE).with_json(&body)).await.map(drop)
     }
 
-    pub async fn acknowledge(&self, lease: Lease<'_>) -> Result<()> {
+    pub async fn acknowledge(self, lease: Lease<'_>) -> Result<()> {
         self.0.call(lease_request(request::ACK, lease, None)).await.map(drop)
     }
 
     /// Hides the message for a new time from now. Returns the pop time of its new receipt.
-    pub async fn hide(&self, lease: Lease<'_>, invisible_for: i64, hiding: Hiding) -> Result<i64> {
+    pub async fn hide(self, lease: Lease<'_>, invisible_for: i64, hiding: Hiding) -> Result<i64> {
         let request =
             lease_request(request::CHANGE_INVISIBLE_TIME, lease, Some((invisible_for, hiding)));
         Ok(self.0.call(request).await?.header::<ChangeInvisibleTimeResponse>()?.pop_time)
@@ -83,13 +83,13 @@ impl Broker {
 
     /// The same behind the consumer's back. A broker keeps the pop time of an ordered lease, so
     /// passing as one leaves the consumer's handle valid.
-    pub async fn renew(&self, lease: Lease<'_>, invisible_for: i64, hiding: Hiding) -> Result<()> {
+    pub async fn renew(self, lease: Lease<'_>, invisible_for: i64, hiding: Hiding) -> Result<()> {
         let handle = Handle { ordered: true, ..lease.handle };
         self.hide(Lease { handle, ..lease }, invisible_for, hiding).await.map(drop)
     }
 
     /// Moves the message to the group's dead letter queue.
-    pub async fn dead_letter(&self, lease: Lease<'_>) -> Result<()> {
+    pub async fn dead_letter(self, lease: Lease<'_>) -> Result<()> {
         self.0.call(lease_request(request::ABANDON, lease, None)).await.map(drop)
     }
 }

@@ -6,7 +6,6 @@ use apogee_broker::{Backoff, Hiding};
 use futures_util::future::join_all;
 
 use super::{done, group_name, topic_name};
-use crate::broker::Broker;
 use crate::call::Call;
 use crate::client::Client;
 use crate::failure::{Failure, Result};
@@ -28,8 +27,8 @@ pub async fn acknowledge(
     }
     let entries = join_all(request.entries.into_iter().map(|entry| async move {
         let settled = async {
-            let (broker, lease) = take_over(call, client, names, &entry.receipt_handle).await?;
-            broker.acknowledge(lease).await
+            let lease = take_over(call, client, names, &entry.receipt_handle)?;
+            client.at_broker(lease.home(), |broker| broker.acknowledge(lease)).await
         };
         let status =
             settled.await.map_or_else(|failure| failure.of_lease().into(), |()| Status::ok());
@@ -47,14 +46,16 @@ pub async fn change_invisible_time(
     let changed = async {
         let names = (group_name(&request.group)?, topic_name(&request.topic)?);
         let invisible_for = check_invisible_time(request.invisible_time.millis(), 0)?;
-        let (broker, lease) = take_over(call, client, names, &request.receipt_handle).await?;
+        let lease = take_over(call, client, names, &request.receipt_handle)?;
         let hiding = match lease.handle.expiry {
             _ if request.suspend() => Hiding::Unseen,
             // The door renews a push consumer's leases, so such a one calls only after a failure.
             None => Hiding::GivenBack,
             Some(_) => Hiding::Kept,
         };
-        let pop_time = broker.hide(lease, invisible_for, hiding).await?;
+        let pop_time = client
+            .at_broker(lease.home(), |broker| broker.hide(lease, invisible_for, hiding))
+            .await?;
         let expiry = Some(call.node().now().time + invisible_for);
         Ok(Handle { pop_time, expiry, ..lease.handle }.to_string())
     };
@@ -75,8 +76,8 @@ pub async fn dead_letter(
 ) -> Result<StatusResponse> {
     let names = (group_name(&request.group)?, topic_name(&request.topic)?);
     let forwarded = async {
-        let (broker, lease) = take_over(call, client, names, &request.receipt_handle).await?;
-        broker.dead_letter(lease).await
+        let lease = take_over(call, client, names, &request.receipt_handle)?;
+        client.at_broker(lease.home(), |broker| broker.dead_letter(lease)).await
     };
     forwarded.await.map_err(Failure::of_lease)?;
     done()
@@ -92,12 +93,12 @@ pub fn check_invisible_time(millis: i64, least: i64) -> Result<i64> {
 }
 
 /// The consumer has finished with the message, so its lease is renewed no more.
-async fn take_over<'a>(
+fn take_over<'a>(
     call: &Call,
     client: &Client,
     (group, topic): (&'a str, &'a str),
     receipt_handle: &'a str,
-) -> Result<(Broker, Lease<'a>)> {
+) -> Result<Lease<'a>> {
     let handle = Handle::parse(receipt_handle)?;
     match handle.expiry {
         None => client.stop_renewing(receipt_handle),
@@ -109,5 +110,5 @@ async fn take_over<'a>(
         }
         Some(_) => {}
     }
-    Ok((client.broker(topic, handle.broker).await?, Lease { group, topic, handle }))
+    Ok(Lease { group, topic, handle })
 }

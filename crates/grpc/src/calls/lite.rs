@@ -33,9 +33,7 @@ pub async fn sync(_: &Call, client: &Arc<Client>, request: SyncRequest) -> Resul
         children: request.children,
         start: request.start.filter(|_| action == Action::Add).map(start_of).transpose()?.flatten(),
     };
-    while let Err(failure) = client.sync_children(&layout, subscription.clone()).await {
-        layout = client.successor(&layout, failure).await?;
-    }
+    client.follow(&mut layout, |layout| client.sync_children(layout, subscription.clone())).await?;
     done()
 }
 

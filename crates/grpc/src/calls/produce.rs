@@ -164,7 +164,7 @@ pub async fn end_transaction(
         // A check has counted when it was sent.
         Resolution::Unspecified => return done(),
     };
-    client.broker(topic, id.broker).await?.end_transaction(topic, id, outcome).await?;
+    client.at_broker((topic, id.broker), |it| it.end_transaction(topic, id, outcome)).await?;
     done()
 }
 
@@ -178,9 +178,9 @@ pub async fn recall(
     let handle = request.recall_handle.parse::<RecallHandle>().ok();
     let handle = handle.filter(|handle| handle.topic == topic).ok_or(Refusal::NoTimer)?;
     let broker = match client.node().has_retired(&handle.broker_name) {
-        true => client.own_broker(),
-        false => client.broker(topic, &handle.broker_name).await?,
+        true => &client.node().settings().broker_name,
+        false => &handle.broker_name,
     };
-    broker.recall(&handle).await?;
+    client.at_broker((topic, broker), |it| it.recall(&handle)).await?;
     Ok(RecallResponse { status: Status::ok(), message_id: handle.unique_key })
 }

@@ -69,13 +69,12 @@ pub async fn receive(
     let lite_client = parent.map(|_| client.id().into());
     let wish = Arc::new(Wish { pop, expression, topic, auto_renew, lite_client });
     let delivery = loop {
-        match search(client, &layout, &wish, &broker.name, deadline).await {
+        match client
+            .follow(&mut layout, |it| search(client, it, &wish, &broker.name, deadline))
+            .await
+        {
             Err(failure) if layout.is_planned && failure.code == Code::TopicNotFound => {}
-            Err(failure) => {
-                layout = client.successor(&layout, failure).await?;
-                continue;
-            }
-            Ok(found) => break found,
+            found => break found?,
         }
         sleep_until(deadline.min(Instant::now() + PLAN_LIFE)).await;
         if Instant::now() >= deadline || client.gone.is_cancelled() {
@@ -121,7 +120,7 @@ fn check_filter(filter: &FilterExpression) -> Result<()> {
 /// that fails is left out, and the search fails with the last of them.
 async fn search(
     client: &Arc<Client>,
-    layout: &Layout,
+    layout: Arc<Layout>,
     wish: &Arc<Wish>,
     named: &str,
     deadline: Instant,

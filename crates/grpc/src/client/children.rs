@@ -2,6 +2,7 @@
 //! broker that is new, has restarted or has a new leader at once.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use apogee_broker::Pop;
@@ -68,7 +69,7 @@ impl Client {
     /// A broker that cannot be reached holds up no subscription, unless a start has to be set there.
     pub async fn sync_children(
         &self,
-        layout: &Layout,
+        layout: Arc<Layout>,
         mut subscription: Subscription,
     ) -> Result<()> {
         let _turn = self.syncing.lock().await;

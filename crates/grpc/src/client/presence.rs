@@ -186,12 +186,10 @@ impl Client {
         {
             return Ok(manner.clone());
         }
-        let GroupRules { is_fifo, parent, .. } = loop {
-            match Box::pin(layout.ask(self, |broker| broker.group_rules(group))).await {
-                Ok(rules) => break rules,
-                Err(failure) => *layout = self.successor(layout, failure).await?,
-            }
+        let ask = |layout: Arc<Layout>| async move {
+            layout.ask(self, |broker| broker.group_rules(group)).await
         };
+        let GroupRules { is_fifo, parent, .. } = Box::pin(self.follow(layout, ask)).await?;
         let manner = Manner { is_ordered: is_fifo || parent.is_some(), parent };
         self.presence.lock().order =
             Some((group.into(), manner.clone(), Instant::now() + ORDER_LIFE));

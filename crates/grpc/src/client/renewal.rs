@@ -98,9 +98,6 @@ impl Client {
             topic: &wish.pop.topic,
             handle: Handle::parse(handle)?,
         };
-        self.broker(lease.topic, lease.handle.broker)
-            .await?
-            .renew(lease, invisible_for, hiding)
-            .await
+        self.at_broker(lease.home(), |broker| broker.renew(lease, invisible_for, hiding)).await
     }
 }

@@ -116,9 +116,9 @@ impl apogee_node::WayBack for WayBack {
             tokio::spawn(async move {
                 let id = TransactionId { position, sequence, broker: &broker };
                 client
-                    .broker(&topic, &broker)
-                    .await?
-                    .end_transaction(&topic, id, Outcome::Unknown)
+                    .at_broker((&topic, &broker), |it| {
+                        it.end_transaction(&topic, id, Outcome::Unknown)
+                    })
                     .await
             });
         }

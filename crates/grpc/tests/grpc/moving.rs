@@ -52,6 +52,14 @@ async fn assert_served(sdk: &Sdk) {
 #[tokio::test]
 async fn calls_follow_a_broker_to_another_address() {
     let (near, far, sdk) = start().await;
+    for topic in ["leased", "timed", "undecided"] {
+        far.put_topic(topic, 1, "").await;
+    }
+    sdk.send(message("leased", "x")).await;
+    let leased =
+        sdk.receive_one(ReceiveRequest { group: named("payers"), ..at_once("leased") }).await;
+    let timer = sdk.send(edited(message("timed", "x"), |it| it.delivery_time = in_an_hour())).await;
+    let undecided = sdk.send(half("undecided", "x")).await.transaction_id;
     look(&sdk).await;
 
     far.server.stop().await.unwrap();
@@ -60,6 +68,11 @@ async fn calls_follow_a_broker_to_another_address() {
     let back = back.start().await.unwrap();
     back.ready().await;
 
+    let ack = AckRequest { group: named("payers"), ..ack_of(&leased) };
+    assert_eq!(sdk.code("AckMessage", ack).await, Code::Ok);
+    let recall = RecallRequest { topic: named("timed"), recall_handle: timer.recall_handle };
+    assert_eq!(sdk.code("RecallMessage", recall).await, Code::Ok);
+    assert_eq!(sdk.end("undecided", &undecided, Resolution::Commit).await, Code::Ok);
     assert_served(&sdk).await;
 }
 
